@@ -1,0 +1,8 @@
+{{/* The programs' configuration file: those values that they read, in the same shape. */}}
+{{- define "predrain.config" -}}
+{{- $config := pick .Values "dryRun" "policy" "limits" "extraOwners" "drain" "log" -}}
+{{- $agent := pick .Values.agent "gcp" -}}
+{{- with .Values.agent.metadataEndpoint }}{{ $_ := set $agent "metadataEndpoint" . }}{{ end -}}
+{{- $_ := set $config "agent" $agent -}}
+{{ toYaml $config }}
+{{- end -}}

@@ -1,0 +1,121 @@
+{{/* Short enough that the longest suffix still fits a 63-character name. */}}
+{{- define "predrain.fullname" -}}
+{{- $name := ternary .Release.Name (printf "%s-predrain" .Release.Name) (contains "predrain" .Release.Name) -}}
+{{- default $name .Values.fullnameOverride | trunc 45 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* Takes (list $ "component"). */}}
+{{- define "predrain.selectorLabels" -}}
+app.kubernetes.io/name: predrain
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{/* Takes (list $ "component"). */}}
+{{- define "predrain.labels" -}}
+{{- $root := first . -}}
+{{ include "predrain.selectorLabels" . }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" | trunc 63 | trimSuffix "-" }}
+{{- with $root.Values.commonLabels }}
+{{ toYaml . }}
+{{- end }}
+{{- end -}}
+
+{{/* Name and labels of a cluster-scoped object. Takes (list $ "component"). */}}
+{{- define "predrain.clusterMetadata" -}}
+name: {{ include "predrain.fullname" (first .) }}-{{ last . }}
+labels:
+  {{- include "predrain.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* Name, labels and namespace. Takes (list $ "component"). */}}
+{{- define "predrain.metadata" -}}
+{{ include "predrain.clusterMetadata" . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+{{- end -}}
+
+{{/* Takes (list $ "repository" digest). */}}
+{{- define "predrain.imageReference" -}}
+{{- $root := first . -}}
+{{- $registry := required "image.registry is required: push the images to a registry of yours, then pass --set image.registry=REGISTRY" $root.Values.image.registry -}}
+{{ trimSuffix "/" $registry }}/{{ index . 1 }}:{{ default $root.Chart.AppVersion $root.Values.image.tag }}
+{{- with last . }}@{{ . }}{{ end -}}
+{{- end -}}
+
+{{- define "predrain.image" -}}
+{{ include "predrain.imageReference" (list . "predrain" .Values.image.digest) }}
+{{- end -}}
+
+{{- define "predrain.sidecarImage" -}}
+{{ include "predrain.imageReference" (list . "predrain-sidecar" .Values.image.sidecarDigest) }}
+{{- end -}}
+
+{{/* What every pod of the chart has in its spec. Takes (list $ .Values.controller) or the agent's values. */}}
+{{- define "predrain.podSpec" -}}
+{{- $part := last . -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $part.priorityClassName }}
+priorityClassName: {{ . | quote }}
+{{- end }}
+{{- with $part.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $part.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{/* What every container of the chart has. Takes the same list as predrain.podSpec. */}}
+{{- define "predrain.container" -}}
+{{- $root := first . -}}
+{{- $part := last . -}}
+image: {{ include "predrain.image" $root | quote }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+resources:
+  {{- toYaml $part.resources | nindent 2 }}
+env:
+  - name: POD_NAME
+    valueFrom: {fieldRef: {fieldPath: metadata.name}}
+  - name: POD_NAMESPACE
+    valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+  - name: NODE_NAME
+    valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+  {{- with $part.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end -}}
+
+{{/* The start-up probe asks often, so that readiness is seen as soon as it is there. */}}
+{{- define "predrain.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 1
+  timeoutSeconds: 5
+  failureThreshold: 120
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 10
+  timeoutSeconds: 5
+{{- end -}}

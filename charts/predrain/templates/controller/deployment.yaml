@@ -1,0 +1,77 @@
+{{- $controller := .Values.controller -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "predrain.metadata" (list . "controller") | nindent 2 }}
+spec:
+  replicas: {{ $controller.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "predrain.selectorLabels" (list . "controller") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "predrain.labels" (list . "controller") | nindent 8 }}
+        {{- with $controller.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        checksum/config: {{ include "predrain.config" . | sha256sum }}
+        {{- with $controller.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ include "predrain.fullname" . }}-controller
+      terminationGracePeriodSeconds: 10
+      {{- include "predrain.podSpec" (list . $controller) | nindent 6 }}
+      affinity:
+        {{- if $controller.affinity }}
+        {{- toYaml $controller.affinity | nindent 8 }}
+        {{- else }}
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
+                  - {key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}
+                  - {key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}
+                  - {key: kubernetes.azure.com/scalesetpriority, operator: NotIn, values: [spot]}
+                  - {key: cloud.google.com/gke-spot, operator: NotIn, values: ["true"]}
+                  - {key: cloud.google.com/gke-preemptible, operator: NotIn, values: ["true"]}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                # The pods that a rollout replaces must not push the new ones onto one node.
+                matchLabelKeys: [pod-template-hash]
+                labelSelector:
+                  matchLabels:
+                    {{- include "predrain.selectorLabels" (list . "controller") | nindent 20 }}
+        {{- end }}
+      {{- with $controller.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: controller
+          args: [controller, --config, /etc/predrain/config.yaml]
+          {{- include "predrain.container" (list . $controller) | nindent 10 }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: 8443}
+          {{- include "predrain.probes" . | nindent 10 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/predrain, readOnly: true}
+            {{- with $controller.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "predrain.fullname" . }}-config
+        {{- with $controller.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

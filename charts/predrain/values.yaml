@@ -1,0 +1,121 @@
+# Durations read like 90s, 1m30s or 2h. A misspelt key is refused by values.schema.json.
+
+image:
+  # Required: no images are published. The images are <registry>/predrain and <registry>/predrain-sidecar.
+  registry: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  # Pin an image by content, as sha256:<64 hex digits>.
+  digest: ""
+  sidecarDigest: ""
+  pullPolicy: IfNotPresent
+  # Secrets in the release's namespace, as [{name: my-registry}].
+  pullSecrets: []
+
+# Write each plan into its Interruption's status and touch nothing else. Safe beside another handler.
+dryRun: false
+
+# What to do for each cause: ignore, notify, cordon, surge or drain.
+#   preemption, termination, drain    drain at once
+#   reboot, redeploy, maintenance     drain from `lead` (15m) before the deadline
+#   freeze, rebalance                 notify; a rebalance ends after `expiry`
+# For example: {rebalance: {action: drain, expiry: 30m}, maintenance: {lead: 1h}}
+policy: {}
+
+limits:
+  # Most extra pods in the cluster at one time.
+  extraPods: 500
+  # A surge that gets this old is given up.
+  surgeAge: 1h
+  # Most nodes drained at once where no deadline presses.
+  concurrentDrains: 3
+  # Label selectors, with matchLabels and matchExpressions. Empty selects all.
+  # Workloads surge only in these namespaces.
+  namespaceSelector: {}
+  # predrain acts only on these nodes.
+  nodeSelector: {}
+
+# Further kinds with a /scale subresource that may be surged. Each grants the controller rights on that kind.
+# For example: [{group: argoproj.io, resource: rollouts}]
+extraOwners: []
+
+drain:
+  # Also stop DaemonSet pods that did not opt in, after all other pods.
+  daemonSets: false
+  # Label a draining node node.kubernetes.io/exclude-from-external-load-balancers.
+  excludeFromLoadBalancers: false
+  # Taint a lost node node.kubernetes.io/out-of-service, so that its volumes detach at once.
+  outOfServiceTaint: false
+
+log:
+  # error, warn, info, debug or trace.
+  level: info
+  # json or text.
+  format: json
+
+controller:
+  # One leads; the other takes over, and both answer the webhooks.
+  replicas: 2
+  # No CPU limit: throttling would spend the notice. Memory grows with the number of pods in the cluster.
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  # Empty prefers separate nodes that are not spot nodes.
+  affinity: {}
+  topologySpreadConstraints: []
+  # For example azure.workload.identity/use: "true".
+  podLabels: {}
+  podAnnotations: {}
+  # Environment variables, as in a container: [{name: HTTPS_PROXY, value: "http://proxy:3128"}].
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  serviceAccount:
+    # For workload identity, such as eks.amazonaws.com/role-arn or azure.workload.identity/client-id.
+    annotations: {}
+  podDisruptionBudget:
+    # Lets one replica go at a time, so it never blocks a drain.
+    enabled: true
+
+agent:
+  # The DaemonSet that watches each node's metadata service. Turn it off when a queue brings the notices.
+  enabled: true
+  # Empty means the metadata service of the cloud that the Node's spec.providerID names.
+  metadataEndpoint: ""
+  gcp:
+    # The notice that your Spot VMs were created with. Google's default is none.
+    preemptionNotice: 0s
+  resources:
+    requests: {cpu: 5m, memory: 24Mi}
+    limits: {memory: 64Mi}
+  priorityClassName: system-node-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  # A tainted node needs its notices too.
+  tolerations:
+    - operator: Exists
+  # Empty keeps off Fargate and virtual nodes, which run no DaemonSets.
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  serviceAccount:
+    annotations: {}
+
+networkPolicy:
+  # Admit only the webhook and metrics ports to the controller. The agent is on the host's network.
+  enabled: false
+  # Peers that may read metrics, as in a NetworkPolicy's `from`. Empty admits all.
+  metricsFrom: []
+  # Rules as in a NetworkPolicy's `egress`. Empty leaves egress open. The controller calls the API server,
+  # the sidecars on port 9797, and any queue or receiver that you configure.
+  egress: []
+
+# Added to every object that the chart makes.
+commonLabels: {}
+# Replaces the release's name at the start of object names.
+fullnameOverride: ""
