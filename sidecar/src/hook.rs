@@ -1,0 +1,161 @@
+//! Calls the app: a POST for each notice until the app is ready to go, and a DELETE when it is cancelled.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Method, Request, StatusCode, client::conn::http1, header};
+use hyper_util::rt::TokioIo;
+use predrain_sidecar::{hook_url::HookUrl, protocol::Notice};
+use serde::Serialize;
+use tokio::{
+    net::TcpStream,
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use crate::log;
+
+const REPEAT_INTERVAL: Duration = Duration::from_millis(500);
+/// Doubles after each call that runs out, so an app that does its work inside the call gets there too.
+const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_CALL_TIMEOUT: Duration = Duration::from_secs(3600);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
+const CANCEL_ATTEMPTS: u32 = 120;
+const ANSWER_BODY_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// The app's last answer to a notice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    pub notice: Notice,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Ready,
+    Working,
+    Failed(String),
+}
+
+#[derive(Serialize)]
+struct Cancellation<'a> {
+    #[serde(flatten)]
+    notice: &'a Notice,
+    cancelled: bool,
+}
+
+pub async fn relay(
+    url: HookUrl,
+    mut notices: watch::Receiver<Option<Notice>>,
+    progress: watch::Sender<Option<Progress>>,
+) {
+    let mut previous = None;
+    loop {
+        let current = notices.borrow_and_update().clone();
+        progress.send_replace(None);
+        let tell_app = async {
+            match (&current, &previous) {
+                (Some(notice), _) => announce(&url, notice, &progress).await,
+                (None, Some(cancelled)) => cancel(&url, cancelled).await,
+                (None, None) => {}
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = tell_app => {}
+            changed = notices.changed() => if changed.is_err() {
+                return;
+            },
+        }
+        previous = current.or(previous);
+    }
+}
+
+async fn announce(url: &HookUrl, notice: &Notice, progress: &watch::Sender<Option<Progress>>) {
+    let mut patience = FIRST_CALL_TIMEOUT;
+    let mut last_answer = None;
+    loop {
+        let answer = match timeout(patience, call(url, Method::POST, notice)).await {
+            Ok(Ok(StatusCode::ACCEPTED)) => Answer::Working,
+            Ok(Ok(status)) if status.is_success() => Answer::Ready,
+            Ok(Ok(status)) => Answer::Failed(format!("the app answered {status}")),
+            Ok(Err(error)) => Answer::Failed(format!("the app can't be reached: {error}")),
+            Err(_) => {
+                let waited = patience.as_secs();
+                patience = (patience * 2).min(LONGEST_CALL_TIMEOUT);
+                Answer::Failed(format!("the app did not answer within {waited} s"))
+            }
+        };
+        if last_answer.as_ref() != Some(&answer) {
+            match &answer {
+                Answer::Ready => log::info("the app is ready to go"),
+                Answer::Working => log::info("the app is still working"),
+                Answer::Failed(why) => log::warn(format_args!("{why}; trying again")),
+            }
+            progress.send_replace(Some(Progress { notice: notice.clone(), answer: answer.clone() }));
+        }
+        if answer == Answer::Ready {
+            return;
+        }
+        last_answer = Some(answer);
+        sleep(REPEAT_INTERVAL).await;
+    }
+}
+
+/// Uses another method than the notice does, so that an app which only knows notices won't mistake it for one.
+async fn cancel(url: &HookUrl, notice: &Notice) {
+    let cancellation = Cancellation { notice, cancelled: true };
+    for _ in 0..CANCEL_ATTEMPTS {
+        if let Ok(Ok(status)) = timeout(CANCEL_TIMEOUT, call(url, Method::DELETE, &cancellation)).await
+            && (!status.is_server_error() || status == StatusCode::NOT_IMPLEMENTED)
+        {
+            return log::info(format_args!("the app answered the cancellation with {status}"));
+        }
+        sleep(REPEAT_INTERVAL).await;
+    }
+    log::warn("gave up telling the app of the cancellation");
+}
+
+async fn call(url: &HookUrl, method: Method, body: &impl Serialize) -> io::Result<StatusCode> {
+    let request = Request::builder()
+        .method(method)
+        .uri(url.target())
+        .header(header::HOST, url.authority())
+        .header(header::CONTENT_TYPE, "application/json")
+        .header(header::USER_AGENT, concat!("predrain-sidecar/", env!("CARGO_PKG_VERSION")))
+        .header(header::CONNECTION, "close")
+        .body(Full::new(Bytes::from(serde_json::to_vec(body)?)))
+        .map_err(io::Error::other)?;
+    let stream = TokioIo::new(connect(url).await?);
+    // Hand-written servers often look for headers in this spelling only.
+    let handshake = http1::Builder::new().title_case_headers(true).handshake(stream);
+    let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
+    let exchange = async {
+        let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
+        // Read and drop the body, or the app would log a reset connection.
+        let discard = async { while let Some(Ok(_)) = response.frame().await {} };
+        let _ = timeout(ANSWER_BODY_TIMEOUT, discard).await;
+        Ok(response.status())
+    };
+    tokio::pin!(exchange);
+    tokio::select! {
+        status = &mut exchange => status,
+        _ = connection => exchange.await,
+    }
+}
+
+async fn connect(url: &HookUrl) -> io::Result<TcpStream> {
+    if url.host() != "localhost" {
+        return TcpStream::connect((url.host(), url.port())).await;
+    }
+    let [v4, v6] = [IpAddr::from(Ipv4Addr::LOCALHOST), IpAddr::from(Ipv6Addr::LOCALHOST)];
+    match TcpStream::connect(SocketAddr::new(v4, url.port())).await {
+        Ok(stream) => Ok(stream),
+        Err(error) => TcpStream::connect(SocketAddr::new(v6, url.port())).await.map_err(|_| error),
+    }
+}

@@ -1,0 +1,99 @@
+//! Follows the pod's notice annotation, which alone can start or cancel anything.
+
+use std::{
+    cell::RefCell,
+    convert::Infallible,
+    fs::File,
+    io::{self, ErrorKind, Read},
+    path::PathBuf,
+    time::Duration,
+};
+
+use predrain_sidecar::protocol::{MAX_NOTICE_BYTES, Notice};
+use tokio::sync::watch;
+
+use crate::log;
+
+/// About as long as the kubelet takes to write the file.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct NoticeFile {
+    path: PathBuf,
+    notice: watch::Sender<Option<Notice>>,
+    last_problem: RefCell<Option<String>>,
+}
+
+impl NoticeFile {
+    pub fn open(path: PathBuf) -> Self {
+        if !path.exists() {
+            log::warn(format_args!(
+                "{} does not exist: mount the annotation predrain.dev/notice there with a downward API volume",
+                path.display()
+            ));
+        }
+        let file = Self { path, notice: watch::Sender::new(None), last_problem: RefCell::default() };
+        file.refresh();
+        file
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Option<Notice>> {
+        self.notice.subscribe()
+    }
+
+    pub async fn follow(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            self.refresh();
+        }
+    }
+
+    /// Reads the file now. One that can't be understood neither starts nor cancels anything.
+    pub fn refresh(&self) -> Option<Notice> {
+        match self.read() {
+            Ok(notice) => {
+                self.last_problem.take();
+                self.publish(notice);
+            }
+            Err(error) => {
+                let problem = format!("ignoring {}: {error}", self.path.display());
+                if self.last_problem.replace(Some(problem.clone())).as_ref() != Some(&problem) {
+                    log::warn(problem);
+                }
+            }
+        }
+        self.notice.borrow().clone()
+    }
+
+    fn publish(&self, notice: Option<Notice>) {
+        if *self.notice.borrow() == notice {
+            return;
+        }
+        match &notice {
+            Some(Notice { id, cause, deadline }) => {
+                log::info(format_args!(
+                    "notice {id}: {cause}, deadline {}",
+                    deadline.as_deref().unwrap_or("none")
+                ));
+            }
+            None => log::info("the notice was cancelled"),
+        }
+        self.notice.send_replace(notice);
+    }
+
+    fn read(&self) -> io::Result<Option<Notice>> {
+        // The kubelet swaps a symlink and deletes the old target, so one failed open may just be that race.
+        let file = match File::open(&self.path).or_else(|_| File::open(&self.path)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        let mut json = Vec::new();
+        file.take(MAX_NOTICE_BYTES as u64 + 1).read_to_end(&mut json)?;
+        if json.len() > MAX_NOTICE_BYTES {
+            return Err(io::Error::other(format!("it is larger than {MAX_NOTICE_BYTES} bytes")));
+        }
+        if json.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(serde_json::from_slice(&json)?))
+    }
+}
