@@ -1,0 +1,308 @@
+# Generated from coordinator/src/api: UPDATE=1 cargo test --lib api
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: interruptions.predrain.dev
+spec:
+  group: predrain.dev
+  names:
+    categories:
+    - predrain
+    kind: Interruption
+    plural: interruptions
+    singular: interruption
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.cause
+      name: Cause
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.deadline
+      name: Deadline
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A notice that a node is about to go.
+        properties:
+          spec:
+            description: >-
+              A notice that a node is about to go. Delete it, or set `withdrawn`, to call it
+              off.
+            properties:
+              action:
+                description: Overrides the policy's action.
+                enum:
+                - ignore
+                - notify
+                - cordon
+                - surge
+                - drain
+                - null
+                nullable: true
+                type: string
+              cause:
+                description: Why it goes. The cause picks the policy.
+                enum:
+                - Preemption
+                - Termination
+                - Reboot
+                - Redeploy
+                - Freeze
+                - Maintenance
+                - Rebalance
+                - Drain
+                type: string
+              deadline:
+                description: When it goes. It may move.
+                format: date-time
+                nullable: true
+                type: string
+              eventID:
+                description: The source's name for the event. Apps get it as the notice's `id`.
+                maxLength: 512
+                nullable: true
+                type: string
+              expiresAt:
+                description: The interruption ends by itself at this time.
+                format: date-time
+                nullable: true
+                type: string
+              holdUntil:
+                description: >-
+                  Pods stop waiting for their replacements at this time, because another drainer
+                  is about to give up.
+                format: date-time
+                nullable: true
+                type: string
+              nodeName:
+                description: The node that is about to go. It cannot be changed.
+                maxLength: 253
+                minLength: 1
+                type: string
+              nodeUID:
+                description: Keeps the notice from applying to a later node of the same name.
+                maxLength: 128
+                nullable: true
+                type: string
+              noticedAt:
+                description: When the notice was given. The default is this object's creation.
+                format: date-time
+                nullable: true
+                type: string
+              pod:
+                description: Only this pod is to move, and the node stays in service.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
+                required:
+                - name
+                - namespace
+                - uid
+                type: object
+              source:
+                description: Who gave the notice.
+                maxLength: 253
+                nullable: true
+                type: string
+              withdrawn:
+                default: false
+                description: Calls the interruption off, for good.
+                type: boolean
+            required:
+            - cause
+            - nodeName
+            type: object
+          status:
+            nullable: true
+            properties:
+              action:
+                description: "The action in force: the spec's, or else the policy's."
+                enum:
+                - ignore
+                - notify
+                - cordon
+                - surge
+                - drain
+                - null
+                nullable: true
+                type: string
+              bootID:
+                description: >-
+                  The node's boot when the action began. A later boot shows that the event has
+                  passed.
+                nullable: true
+                type: string
+              conditions:
+                description: "`Cordoned`, `Surged`, `Drained` and `Progressing`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              drainedAt:
+                description: When the last pod had gone and its volumes were detached.
+                format: date-time
+                nullable: true
+                type: string
+              dryRun:
+                description: The controller is in dry run, and does nothing but write `plan`.
+                type: boolean
+              endedAt:
+                description: When it ended.
+                format: date-time
+                nullable: true
+                type: string
+              lastProgressTime:
+                description: When a pod last moved on a step.
+                format: date-time
+                nullable: true
+                type: string
+              leadSeconds:
+                description: How long before the deadline the action was due to begin.
+                format: int64
+                nullable: true
+                type: integer
+              message:
+                description: The state of things, in a sentence.
+                type: string
+              nodeUID:
+                description: The node as first seen.
+                nullable: true
+                type: string
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Surging
+                - Draining
+                - Drained
+                - Missed
+                - Ended
+                type: string
+              plan:
+                description: In dry run, what the controller would do.
+                items:
+                  type: string
+                type: array
+              secondsToSpare:
+                description: From `drainedAt` to the deadline.
+                format: int64
+                nullable: true
+                type: integer
+              startedAt:
+                description: When the action began.
+                format: date-time
+                nullable: true
+                type: string
+              timeline:
+                description: What happened, oldest first.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                  required:
+                  - message
+                  - time
+                  type: object
+                type: array
+              workloads:
+                description: The workloads that still have pods on the node, and what those wait for.
+                items:
+                  properties:
+                    kind:
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    pods:
+                      items:
+                        properties:
+                          cutOff:
+                            description: When it is evicted at the latest.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          message:
+                            type: string
+                          name:
+                            type: string
+                          waitingFor:
+                            description: One word for what the pod waits for.
+                            type: string
+                        required:
+                        - message
+                        - name
+                        - waitingFor
+                        type: object
+                      type: array
+                    strategy:
+                      description: How it is being surged, if it is.
+                      enum:
+                      - scale
+                      - detach
+                      - null
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  - namespace
+                  - pods
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: Interruption
+        type: object
+        x-kubernetes-validations:
+        - rule: self.spec.nodeName == oldSelf.spec.nodeName
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,85 @@
+//! The keys that predrain reads on other people's objects, and the marks that it leaves on them.
+//! Each mark says how to undo itself, so none needs a finalizer or a second object.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub const PREFIX: &str = "predrain.dev/";
+
+/// Pod label: asks for the sidecar.
+pub const INJECT: &str = "predrain.dev/inject";
+/// Pod annotation: the notice, as JSON.
+pub const NOTICE: &str = "predrain.dev/notice";
+/// Pod annotation: a [`HookOutcome`].
+pub const HOOK: &str = "predrain.dev/hook";
+/// Pod annotation: a [`Detachment`], as JSON.
+pub const DETACHED_FROM: &str = "predrain.dev/detached-from";
+/// Pod annotation: the grace period in seconds before injection lengthened it.
+pub const TEMPLATE_GRACE_PERIOD: &str = "predrain.dev/template-grace-period";
+/// Pod annotation, Kubernetes' own: which pod a ReplicaSet deletes first.
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// The deletion cost of a surplus pod. No one else is likely to pick it, so it identifies the mark as ours.
+pub const SURPLUS_COST: &str = "-2147479797";
+
+/// Node taint, with the effect `NoSchedule`.
+pub const DRAINING_TAINT: &str = "predrain.dev/draining";
+/// Node annotation: [`NodeMarks`], as JSON.
+pub const NODE_MARKS: &str = "predrain.dev/marks";
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+
+/// What the pod's sidecar last answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookOutcome {
+    Ready,
+    Unreachable,
+}
+
+impl HookOutcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            HookOutcome::Ready => "ready",
+            HookOutcome::Unreachable => "unreachable",
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        [HookOutcome::Ready, HookOutcome::Unreachable].into_iter().find(|outcome| outcome.as_str() == text)
+    }
+}
+
+/// Where a detached pod came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Detachment {
+    pub replica_set: String,
+    #[serde(rename = "replicaSetUID")]
+    pub replica_set_uid: String,
+    /// The label that was removed.
+    pub label: String,
+    pub value: String,
+    pub workload: super::WorkloadRef,
+}
+
+/// Which of a node's settings are predrain's doing. The draining taint is there whenever these are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeMarks {
+    /// The node was schedulable until predrain cordoned it.
+    pub cordoned: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub excluded_from_load_balancers: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_service: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainMark>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainMark {
+    pub since: Timestamp,
+    /// The UIDs of the pods that tolerate the taint and were there at the start. Their successors are left alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerant_pods: Vec<String>,
+}

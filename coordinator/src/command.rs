@@ -1,0 +1,56 @@
+//! The command line, and the choice of what to run.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use crate::{config::Config, telemetry};
+
+/// Starts a pod's replacement before its node goes away.
+#[derive(Parser)]
+#[command(name = "predrain", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controller (the chart does this).
+    Controller {
+        /// The configuration that the chart renders from its values.
+        #[arg(long)]
+        config: PathBuf,
+    },
+}
+
+/// Runs the `predrain` command with the arguments of this process.
+pub fn run() -> ExitCode {
+    // Fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    match dispatch(Arguments::parse().command) {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Controller { config } => {
+            let config = Config::load(&config)?;
+            telemetry::start_logging(&config.log);
+            anyhow::bail!("this build has no controller")
+        }
+    }
+}
+
+/// Every part mostly waits for the network, so one thread is enough, and it keeps the resident set small.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
