@@ -86,6 +86,9 @@ agent:
   enabled: true
   # Empty means the metadata service of the cloud that the Node's spec.providerID names.
   metadataEndpoint: ""
+  azure:
+    # Let a Scheduled Event start once the node is drained, if the event is for this machine alone.
+    approveEvents: true
   gcp:
     # The notice that your Spot VMs were created with. Google's default is none.
     preemptionNotice: 0s
@@ -105,6 +108,36 @@ agent:
   extraEnv: []
   serviceAccount:
     annotations: {}
+
+# Notices from one queue for the whole cluster, in place of the agent. The queue must be predrain's alone.
+queue:
+  aws:
+    # An SQS queue, as https://sqs.eu-west-1.amazonaws.com/111122223333/predrain. Empty turns it off.
+    url: ""
+    # Empty means the region in the URL, or else the SDK's own setting.
+    region: ""
+    # Another endpoint for SQS and Auto Scaling.
+    endpoint: ""
+  azure:
+    # A Storage Queue that Event Grid fills, as https://account.queue.core.windows.net/predrain. Empty turns it off.
+    url: ""
+
+# Auto Scaling lifecycle hooks. Those that come by the queue are always answered.
+lifecycleHooks:
+  # Also answer for the terminations that agents see. The controller then needs AWS credentials.
+  forAgents: false
+  # The hooks that are predrain's. Empty means any that comes by the queue, and for agents a group's only one.
+  names: []
+  # Heartbeats stop once a drain has been stuck for this long.
+  stallTimeout: 10m
+
+# Notices from Node conditions. They need no credentials.
+nodeConditions:
+  # Read the Scheduled Events that AKS reports as conditions.
+  aks: false
+  # Each has a type and a cause, and may have status (True), reason, messageContains and notice.
+  # For example: [{type: KernelDeadlock, cause: Drain}]
+  rules: []
 
 networkPolicy:
   # Admit only the webhook and metrics ports to the controller. The agent is on the host's network.

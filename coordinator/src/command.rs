@@ -22,6 +22,15 @@ enum Command {
         #[arg(long)]
         config: PathBuf,
     },
+    /// Run the agent of one node (the chart does this).
+    Agent {
+        /// The configuration that the chart renders from its values.
+        #[arg(long)]
+        config: PathBuf,
+        /// The node that this agent runs on.
+        #[arg(long, env = "NODE_NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        node: String,
+    },
 }
 
 /// Runs the `predrain` command with the arguments of this process.
@@ -43,6 +52,11 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
             let config = Config::load(&config)?;
             telemetry::start_logging(&config.log);
             anyhow::bail!("this build has no controller")
+        }
+        Command::Agent { config, node } => {
+            let config = Config::load(&config)?;
+            telemetry::start_logging(&config.log);
+            block_on(crate::agent::run(config, node)).map(|()| ExitCode::SUCCESS)
         }
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::{
     api::{Action, Cause},
+    sources::options,
     time::HumanDuration,
 };
 
@@ -25,6 +26,9 @@ pub struct Config {
     pub drain: DrainOptions,
     pub log: Log,
     pub agent: Agent,
+    pub queue: options::Queues,
+    pub lifecycle_hooks: options::LifecycleHooks,
+    pub node_conditions: options::NodeConditions,
     /// Treats every interruption as called off, so that the plan undoes all that is in flight.
     #[serde(skip)]
     pub winding_down: bool,
@@ -118,6 +122,7 @@ pub enum LogFormat {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Agent {
     pub metadata_endpoint: Option<String>,
+    pub azure: options::AzureAgent,
     pub gcp: Gcp,
 }
 

@@ -4,10 +4,12 @@
 //! `Interruption` (`api`); the `controller` keeps a `snapshot` of the cluster, asks the `planner` what to do,
 //! and does it. The supported interfaces are the command line, the chart and the resources, not this crate.
 
+mod agent;
 mod api;
 mod command;
 mod config;
 mod settings;
+mod sources;
 mod telemetry;
 mod time;
 

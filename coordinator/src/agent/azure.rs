@@ -1,0 +1,143 @@
+//! Polls Azure Scheduled Events, and approves an event once the node is drained for it.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeSet,
+    pin::pin,
+    time::Duration,
+};
+
+use futures::{StreamExt, future::join4};
+use http::Method;
+use kube::{
+    Api, ResourceExt,
+    runtime::{WatchStreamExt, reflector, watcher},
+};
+use reqwest::RequestBuilder;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, info, warn};
+
+use super::{
+    metadata::{Metadata, send},
+    poll::{Feed, Scribe},
+};
+use crate::{
+    api::Interruption,
+    config::Config,
+    sources::{
+        azure::event,
+        is_drained,
+        signal::{Reading, Source},
+        wire,
+    },
+};
+
+const SOURCE: Source = Source::AzureScheduledEvents;
+const EVENTS: &str = "/metadata/scheduledevents?api-version=2020-07-01";
+const COMPUTE: &str = "/metadata/instance/compute?api-version=2021-02-01";
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// The first request switches the service on, which can take two minutes.
+const FIRST_TIMEOUT: Duration = Duration::from_secs(150);
+
+pub(super) async fn listen(metadata: &Metadata, scribe: &Scribe, name: &str, config: &Config) {
+    let service = Service::new(metadata, name);
+    let approve = async {
+        if config.agent.azure.approve_events && !config.dry_run {
+            service.approve_when_drained(scribe).await;
+        }
+    };
+    // One patient request runs beside the polls, so that they need not be patient.
+    let switch_on = send(service.request(Method::GET, EVENTS, FIRST_TIMEOUT));
+    let _ = join4(switch_on, service.learn_name(), scribe.follow(SOURCE, INTERVAL, &service), approve).await;
+}
+
+pub(super) struct Service<'a> {
+    metadata: &'a Metadata,
+    name_in_provider_id: &'a str,
+    own_name: OnceCell<String>,
+    /// From the last poll, and empty if that failed: an approval can't be taken back.
+    approvable: RefCell<Vec<String>>,
+}
+
+impl<'a> Service<'a> {
+    pub(super) fn new(metadata: &'a Metadata, name_in_provider_id: &'a str) -> Self {
+        Self { metadata, name_in_provider_id, own_name: OnceCell::new(), approvable: RefCell::default() }
+    }
+
+    fn request(&self, method: Method, path: &str, timeout: Duration) -> RequestBuilder {
+        self.metadata.request(method, path, timeout).header("Metadata", "true")
+    }
+
+    /// The name in the providerID serves until the machine has told its own, should the two differ.
+    async fn learn_name(&self) {
+        let ask = async || {
+            let reply = send(self.request(Method::GET, COMPUTE, TIMEOUT)).await?;
+            anyhow::Ok(wire::required(&wire::json(reply.text()?)?, "name")?.to_owned())
+        };
+        loop {
+            match ask().await {
+                Ok(name) => return drop(self.own_name.set(name)),
+                Err(error) => debug!(error = format!("{error:#}"), "cannot read the machine's name yet"),
+            }
+            sleep(Duration::from_secs(30)).await;
+        }
+    }
+
+    async fn approve_when_drained(&self, scribe: &Scribe) {
+        let on_node = watcher::Config::default().fields(&format!("spec.nodeName={}", scribe.node_name));
+        let (interruptions, writer) = reflector::store();
+        let updates = watcher(Api::<Interruption>::all(scribe.client.clone()), on_node);
+        let mut updates = pin!(updates.default_backoff().reflect(writer));
+        let mut approved = BTreeSet::new();
+        loop {
+            if let Ok(Some(Err(error))) = timeout(INTERVAL, updates.next()).await {
+                warn!(%error, "cannot watch this node's Interruptions");
+            }
+            let stored = interruptions.state();
+            approved.retain(|uid| stored.iter().any(|entry| entry.uid() == *uid));
+            for entry in stored.iter().filter(|entry| entry.spec.source.as_deref() == Some(SOURCE.name())) {
+                let is_its_event = |id: &&String| Some(id.to_lowercase()) == entry.spec.event_id;
+                let id = self.approvable.borrow().iter().find(is_its_event).cloned();
+                let Some(id) = id.filter(|_| is_drained(entry) && !approved.contains(&entry.uid())) else {
+                    continue;
+                };
+                match self.approve(&id).await {
+                    Ok(()) => {
+                        info!(event = id, "approved the event, as the node is drained");
+                        approved.insert(entry.uid());
+                    }
+                    Err(error) => {
+                        scribe.health.count(SOURCE.name(), "answer");
+                        warn!(
+                            event = id,
+                            error = format!("{error:#}"),
+                            "cannot approve the event; trying again"
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    async fn approve(&self, id: &str) -> anyhow::Result<()> {
+        let request =
+            self.request(Method::POST, EVENTS, TIMEOUT).json(&json!({"StartRequests": [{"EventId": id}]}));
+        send(request).await?.text().map(drop)
+    }
+}
+
+impl Feed for &Service<'_> {
+    async fn read(&mut self) -> anyhow::Result<Reading> {
+        let poll = async {
+            let reply = send(self.request(Method::GET, EVENTS, TIMEOUT)).await?;
+            let own_name = self.own_name.get().map_or(self.name_in_provider_id, String::as_str);
+            anyhow::Ok(event::document(reply.text()?, &[self.name_in_provider_id, own_name])?)
+        };
+        let document = poll.await.inspect_err(|_| self.approvable.borrow_mut().clear())?;
+        self.approvable.replace(document.approvable);
+        Ok(document.reading)
+    }
+}

@@ -1,0 +1,108 @@
+//! The per-node agent: turns its cloud's metadata notices into `Interruption`s, and answers the cloud.
+
+mod aws;
+mod azure;
+mod gcp;
+mod metadata;
+mod poll;
+#[cfg(test)]
+mod tests;
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::Context;
+use futures::{StreamExt, future::join};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, runtime::watcher};
+use prometheus::{IntGauge, Registry};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use self::{metadata::Metadata, poll::Scribe};
+use crate::{
+    config::Config,
+    sources::{
+        health::Health,
+        machine::{Machine, provider_id},
+        signal::Source,
+    },
+    telemetry::{self, Readiness},
+};
+
+const PORT: u16 = 9798;
+
+/// The agent turns unready when its cloud's most urgent source has been silent for this long.
+const DEAF_AFTER: Duration = Duration::from_secs(60);
+
+pub(crate) async fn run(config: Config, node_name: String) -> anyhow::Result<()> {
+    let stop = telemetry::stop_requested()?;
+    let metadata = Metadata::new(config.agent.metadata_endpoint.as_deref())?;
+    let client = Client::try_default().await.context("cannot find the API server")?;
+
+    let (registry, readiness) = (Registry::new(), Readiness::default());
+    let health = Health::new(&registry)?;
+    let help = "1 once the node's providerID names a cloud that the agent polls.";
+    let watching = telemetry::register(&registry, IntGauge::new("predrain_agent_watching", help))?;
+    telemetry::serve(PORT, registry, readiness.clone()).await?;
+
+    let work = async {
+        let machine = identify(Api::all(client.clone()), &node_name, &readiness).await;
+        watching.set(1);
+        let scribe = Scribe::new(client, node_name, health.clone());
+        let listen = async {
+            match &machine {
+                Machine::Aws { .. } => aws::listen(&metadata, &scribe).await,
+                Machine::Azure(vm) => azure::listen(&metadata, &scribe, &vm.name, &config).await,
+                Machine::Gcp => gcp::listen(&metadata, &scribe, config.agent.gcp.preemption_notice.0).await,
+            }
+        };
+        join(listen, report_readiness(&machine, &health, &readiness)).await
+    };
+    tokio::select! {
+        () = stop => info!("stopping"),
+        _ = work => {}
+    }
+    Ok(())
+}
+
+/// Waits until the Node says what it runs on. Probing would send requests to whatever has the address.
+async fn identify(nodes: Api<Node>, name: &str, readiness: &Readiness) -> Machine {
+    let mut reported = None;
+    loop {
+        let mut updates = pin!(watcher::watch_object(nodes.clone(), name));
+        while let Some(update) = updates.next().await {
+            match update {
+                Ok(Some(node)) => {
+                    // A node outside any cloud has nothing to hear, which must not hold up a rollout.
+                    readiness.set(true);
+                    let id = provider_id(&node).unwrap_or_default().to_owned();
+                    if let Some(machine) = Machine::of(&node) {
+                        info!(node = name, provider_id = id, "watching the metadata service");
+                        return machine;
+                    }
+                    if reported.as_ref() != Some(&id) {
+                        warn!(node = name, provider_id = id, "waiting for a providerID of AWS, Azure or GCP");
+                        reported = Some(id);
+                    }
+                }
+                Ok(None) => warn!(node = name, "waiting for the Node to be registered"),
+                Err(error) => {
+                    warn!(node = name, %error, "cannot watch the Node");
+                    sleep(Duration::from_secs(2)).await;
+                }
+            }
+        }
+    }
+}
+
+async fn report_readiness(machine: &Machine, health: &Health, readiness: &Readiness) {
+    let urgent = match machine {
+        Machine::Aws { .. } => Source::AwsSpot,
+        Machine::Azure(_) => Source::AzureScheduledEvents,
+        Machine::Gcp => Source::GcpPreempted,
+    };
+    loop {
+        sleep(Duration::from_secs(5)).await;
+        readiness.set(health.age(urgent.name()).is_some_and(|age| age < DEAF_AFTER));
+    }
+}

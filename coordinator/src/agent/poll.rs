@@ -1,0 +1,113 @@
+//! Keeps one source polled and its readings stored. Neither waits for the other, nor for another source.
+
+use std::time::Duration;
+
+use futures::future::join;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::warn;
+
+use crate::sources::{
+    health::Health,
+    signal::{Reading, Source},
+    store::{Store, in_time},
+};
+
+/// Failures slow a source down to this at most: backing off further would spend a 30 s notice.
+const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+
+/// Something that can be asked for a source's current reading.
+pub(super) trait Feed {
+    async fn read(&mut self) -> anyhow::Result<Reading>;
+}
+
+/// The latest good reading, and when it was first heard.
+pub(super) type Heard = Option<(Reading, Timestamp)>;
+
+/// Stores what the sources of this node say.
+pub(super) struct Scribe {
+    pub client: Client,
+    pub node_name: String,
+    pub health: Health,
+}
+
+impl Scribe {
+    pub(super) fn new(client: Client, node_name: String, health: Health) -> Self {
+        Self { client, node_name, health }
+    }
+
+    pub(super) async fn follow(&self, source: Source, interval: Duration, feed: impl Feed) {
+        let (sender, receiver) = watch::channel(None);
+        join(poll(source, interval, feed, &self.health, sender), self.record(source, receiver)).await;
+    }
+
+    async fn record(&self, source: Source, mut readings: watch::Receiver<Heard>) {
+        let mut stored = Reading::default();
+        while readings.changed().await.is_ok() {
+            let mut pause = Duration::from_millis(100);
+            loop {
+                let Some((reading, heard_at)) = readings.borrow_and_update().clone() else { break };
+                match self.store(source, &stored, &reading, heard_at).await {
+                    Ok(()) => break stored = reading,
+                    Err(error) => {
+                        self.health.count(source.name(), "store");
+                        warn!(%source, error = format!("{error:#}"), "cannot store a reading; trying again");
+                    }
+                }
+                sleep(pause).await;
+                pause = SLOWEST_RETRY.min(pause * 2);
+            }
+        }
+    }
+
+    async fn store(
+        &self,
+        source: Source,
+        previous: &Reading,
+        reading: &Reading,
+        heard_at: Timestamp,
+    ) -> anyhow::Result<()> {
+        // The Node may have been registered anew, with another UID.
+        let node = in_time(Api::<Node>::all(self.client.clone()).get(&self.node_name)).await?;
+        let store = Store::new(self.client.clone());
+        store.apply(store.ledger(&node).await?.follow(source, previous, reading, heard_at)).await
+    }
+}
+
+/// Publishes each reading that differs from the last, until no one listens. A failure publishes nothing.
+pub(super) async fn poll(
+    source: Source,
+    interval: Duration,
+    mut feed: impl Feed,
+    health: &Health,
+    readings: watch::Sender<Heard>,
+) {
+    let pulse = health.pulse(source.name());
+    let mut pause = interval;
+    while !readings.is_closed() {
+        let began = Instant::now();
+        match feed.read().await {
+            Ok(reading) => {
+                pulse.succeeded();
+                pause = interval;
+                if readings.borrow().as_ref().is_none_or(|(last, _)| *last != reading) {
+                    for entry in &reading.skipped {
+                        health.count(source.name(), "parse");
+                        warn!(%source, event = entry.event_id, reason = %entry.reason, "skipped an event");
+                    }
+                    readings.send_replace(Some((reading, Timestamp::now())));
+                }
+            }
+            Err(error) => {
+                pulse.failed(error);
+                pause = (pause * 2).min(SLOWEST_RETRY.max(interval));
+            }
+        }
+        sleep_until(began + pause).await;
+    }
+}

@@ -1,0 +1,220 @@
+//! Decides what to tell an Auto Scaling lifecycle hook about a drain.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::{Action, Condition, ConditionStatus, Interruption, Phase},
+    sources::is_drained,
+    time::Moment,
+};
+
+/// `Interruption` annotation: the [`HookAction`] that came by the queue, as JSON.
+pub(crate) const ACTION: &str = "predrain.dev/lifecycle-action";
+/// `Interruption` annotation: what the hook was last told, so that the next leader carries on.
+pub(super) const ANSWER: &str = "predrain.dev/lifecycle-answer";
+
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_WAIT: Duration = Duration::from_hours(48);
+
+/// An instance that waits at a hook.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct HookAction {
+    pub group: String,
+    pub hook: String,
+    pub instance_id: String,
+    pub token: Option<String>,
+}
+
+/// How long a hook waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Timeouts {
+    /// For the next heartbeat.
+    pub heartbeat: Duration,
+    /// In all.
+    pub total: Duration,
+}
+
+impl Timeouts {
+    pub(super) fn new(heartbeat_seconds: i32, total_seconds: Option<i32>) -> Self {
+        let seconds = |count: i32| Duration::from_secs(count.unsigned_abs().into());
+        let heartbeat = seconds(heartbeat_seconds).max(SHORTEST_TIMEOUT);
+        Self { heartbeat, total: total_seconds.map_or(LONGEST_WAIT.min(100 * heartbeat), seconds) }
+    }
+}
+
+/// A sixth of the timeout leaves room for a change of leader. An unknown timeout is taken to be the shortest.
+pub(super) fn heartbeat_interval(timeouts: Option<Timeouts>) -> Duration {
+    (timeouts.map_or(SHORTEST_TIMEOUT, |timeouts| timeouts.heartbeat) / 6).min(Duration::from_secs(60))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Heartbeat,
+    Complete,
+    /// No heartbeat, as the drain is stuck. It may move again.
+    Stalled,
+    /// No heartbeat, as none would lengthen the wait.
+    AtLimit,
+    /// The drain was called off, so the hook is left to its own timeout.
+    Leave,
+}
+
+pub(super) fn next_step(
+    interruption: &Interruption,
+    node_exists: bool,
+    timeouts: Option<Timeouts>,
+    stall_timeout: Duration,
+    now: Timestamp,
+) -> Step {
+    if is_drained(interruption) || !node_exists && !interruption.spec.withdrawn {
+        return Step::Complete;
+    }
+    if interruption.spec.withdrawn || interruption.phase() == Phase::Ended {
+        return Step::Leave;
+    }
+    let waited = now.after(interruption.noticed_at());
+    if timeouts.is_some_and(|timeouts| {
+        waited + timeouts.heartbeat > timeouts.total + heartbeat_interval(Some(timeouts))
+    }) {
+        return Step::AtLimit;
+    }
+    if stuck_since(interruption).is_some_and(|since| now.after(since) >= stall_timeout) {
+        Step::Stalled
+    } else {
+        Step::Heartbeat
+    }
+}
+
+fn stuck_since(interruption: &Interruption) -> Option<Timestamp> {
+    let status = interruption.status.as_ref();
+    let progressing = interruption.condition(Condition::PROGRESSING);
+    let awaits_its_turn =
+        status.is_some_and(|status| status.phase == Phase::Pending && status.action == Some(Action::Drain));
+    if awaits_its_turn || progressing.is_some_and(|condition| condition.status == ConditionStatus::True) {
+        return None;
+    }
+    let last_progress = status.and_then(|status| status.last_progress_time);
+    let turned = progressing.map(|condition| condition.last_transition_time);
+    last_progress.max(turned).max(Some(interruption.noticed_at()))
+}
+
+/// Which of a group's termination hooks are predrain's. Completing another program's would cut its work short.
+pub(super) fn own_hooks<T>(
+    mut hooks: Vec<(String, T)>,
+    names: &[String],
+) -> Result<Vec<(String, T)>, String> {
+    if names.is_empty() && hooks.len() > 1 {
+        let found: Vec<_> = hooks.iter().map(|(name, _)| name.as_str()).collect();
+        return Err(format!(
+            "the group has the hooks {}; name predrain's in lifecycleHooks.names",
+            found.join(", ")
+        ));
+    }
+    hooks.retain(|(name, _)| names.is_empty() || names.contains(name));
+    Ok(hooks)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{
+        api::{InterruptionSpec, InterruptionStatus},
+        sources::testing::{at, seeded},
+    };
+
+    const STALL: Duration = Duration::from_secs(600);
+
+    fn second(count: u64) -> Timestamp {
+        at("2027-03-02T10:00:00Z").plus(Duration::from_secs(count))
+    }
+
+    /// A drain whose `Progressing` condition last turned, and whose pods last moved, at second 100.
+    fn drain(phase: Phase, progressing: bool) -> Interruption {
+        let mut drain =
+            Interruption::new("a", InterruptionSpec { noticed_at: Some(second(0)), ..Default::default() });
+        let condition = Condition {
+            kind: Condition::PROGRESSING.into(),
+            status: if progressing { ConditionStatus::True } else { ConditionStatus::False },
+            reason: String::new(),
+            message: String::new(),
+            last_transition_time: second(100),
+        };
+        drain.status = Some(InterruptionStatus {
+            phase,
+            action: Some(Action::Drain),
+            conditions: vec![condition],
+            last_progress_time: Some(second(100)),
+            ..Default::default()
+        });
+        drain
+    }
+
+    fn step(drain: &Interruption, now: u64) -> Step {
+        next_step(drain, true, Some(Timeouts::new(30, None)), STALL, second(now))
+    }
+
+    #[test]
+    fn the_answer_follows_the_drain() {
+        for (phase, progressing, now, expected) in [
+            (Phase::Draining, true, 1900, Step::Heartbeat),
+            (Phase::Pending, false, 1900, Step::Heartbeat),
+            (Phase::Draining, false, 699, Step::Heartbeat),
+            (Phase::Draining, false, 700, Step::Stalled),
+            (Phase::Surging, true, 2980, Step::AtLimit),
+            (Phase::Drained, false, 2990, Step::Complete),
+            (Phase::Ended, false, 200, Step::Leave),
+        ] {
+            assert_eq!(step(&drain(phase, progressing), now), expected, "{phase} at {now}");
+        }
+    }
+
+    #[test]
+    fn a_drain_that_never_begins_stalls() {
+        let mut ignored = drain(Phase::Pending, false);
+        ignored.status = None;
+        assert_eq!((step(&ignored, 599), step(&ignored, 600)), (Step::Heartbeat, Step::Stalled));
+    }
+
+    #[test]
+    fn an_instance_whose_node_is_gone_is_released() {
+        assert_eq!(next_step(&drain(Phase::Ended, false), false, None, STALL, second(200)), Step::Complete);
+    }
+
+    #[test]
+    fn neither_a_dry_run_nor_a_withdrawn_drain_completes() {
+        let (mut rehearsed, mut withdrawn) = (drain(Phase::Drained, false), drain(Phase::Drained, false));
+        rehearsed.status.as_mut().unwrap().dry_run = true;
+        withdrawn.spec.withdrawn = true;
+        assert_ne!(step(&rehearsed, 200), Step::Complete);
+        assert_eq!(step(&withdrawn, 200), Step::Leave);
+    }
+
+    #[test]
+    fn another_program_s_hook_is_never_taken() {
+        let hooks = |names: &[&str]| names.iter().map(|name| (name.to_string(), ())).collect::<Vec<_>>();
+        assert_eq!(own_hooks(hooks(&["drain"]), &[]), Ok(hooks(&["drain"])));
+        assert_eq!(own_hooks(hooks(&["drain", "logs"]), &["drain".into()]), Ok(hooks(&["drain"])));
+        assert_eq!(own_hooks(hooks(&["logs"]), &["drain".into()]), Ok(Vec::new()));
+        assert!(own_hooks(hooks(&["drain", "logs"]), &[]).unwrap_err().contains("drain, logs"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn heartbeats_carry_a_moving_drain_to_the_limit(timeout in 30..=7200i32) {
+            let (timeouts, drain) = (Timeouts::new(timeout, None), drain(Phase::Draining, true));
+            let interval = heartbeat_interval(Some(timeouts));
+            prop_assert!(interval * 6 <= timeouts.heartbeat);
+            let beats = (0..).map(|beat| second(0).plus(interval * beat));
+            let last = beats.take_while(|now| next_step(&drain, true, Some(timeouts), STALL, *now) == Step::Heartbeat).last();
+            prop_assert!(last.unwrap().plus(timeouts.heartbeat) >= second(0).plus(timeouts.total));
+        }
+    }
+}

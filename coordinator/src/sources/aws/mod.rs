@@ -1,0 +1,7 @@
+//! Amazon Web Services.
+
+pub(super) mod hook;
+pub(super) mod lifecycle;
+pub(super) mod message;
+pub(crate) mod metadata;
+pub(super) mod sdk;

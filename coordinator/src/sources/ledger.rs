@@ -1,0 +1,213 @@
+//! Decides what a signal changes among a node's `Interruption`s. Signals come twice and out of order.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::signal::{Due, Reading, Signal, Source};
+use crate::{
+    api::{Interruption, InterruptionSpec, Phase},
+    time::Moment,
+};
+
+/// When the newest report that was applied had been issued. Older ones change nothing.
+const REPORTED_AT: &str = "predrain.dev/reported-at";
+/// When the source said that the event was over. An event that a person withdrew lacks it, and so stays withdrawn.
+const OVER_AT: &str = "predrain.dev/over-at";
+
+/// What a queue announces about one run of an instance, and a later start ends.
+const ENDED_BY_A_START: [Source; 4] =
+    [Source::AwsQueueSpot, Source::AwsQueueRebalance, Source::AwsLifecycleHook, Source::AwsStateChange];
+
+/// The agent's admission policy asks for this much of the node's name at the start of an object's name.
+const NAME_PREFIX: usize = 200;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    Create(Box<Interruption>),
+    Update { name: String, patch: Value },
+    Withdraw { name: String, patch: Value },
+}
+
+/// One node's `Interruption`s, as stored.
+pub(crate) struct Ledger {
+    pub node_name: String,
+    pub node_uid: String,
+    pub entries: Vec<Interruption>,
+}
+
+impl Ledger {
+    pub(crate) fn announce(&self, signal: &Signal, heard_at: Timestamp) -> Option<Change> {
+        let reported = signal.issued_at.unwrap_or(heard_at);
+        let open = self.about(signal).filter(|entry| over_at(entry).is_none());
+        match open.max_by_key(|entry| (entry.phase() != Phase::Ended, entry.noticed_at())) {
+            Some(entry) if time_in(entry, REPORTED_AT).is_some_and(|newest| reported <= newest) => None,
+            Some(entry) if entry.phase() != Phase::Ended => update(entry, signal, reported),
+            // `Ended` is final, so an event that passed here and was then postponed needs a new object.
+            Some(entry) => {
+                let postponed =
+                    matches!(signal.due, Due::At(due) if due > heard_at && Some(due) != entry.spec.deadline);
+                (postponed && !entry.spec.withdrawn).then(|| Change::Create(self.entry(signal, reported)))
+            }
+            None => (!self.is_stale(signal, reported)).then(|| Change::Create(self.entry(signal, reported))),
+        }
+    }
+
+    /// The event has ended. If it is not known yet, that is recorded too: its announcement may still come.
+    pub(crate) fn close(&self, signal: &Signal, heard_at: Timestamp) -> Vec<Change> {
+        let over = signal.issued_at.unwrap_or(heard_at);
+        let open: Vec<_> = self.about(signal).filter(|entry| over_at(entry).is_none()).collect();
+        if !open.is_empty() {
+            let ended = |entry: &&Interruption| happens_once(signal.source) || reported_by(entry, over);
+            return open.into_iter().filter(ended).map(|entry| withdraw(entry, over)).collect();
+        }
+        match self.about(signal).max_by_key(|entry| over_at(entry)) {
+            Some(entry) => Vec::from_iter((over_at(entry) < Some(over)).then(|| withdraw(entry, over))),
+            None => {
+                let mut record = self.entry(signal, over);
+                record.spec.withdrawn = true;
+                record.annotations_mut().insert(OVER_AT.to_owned(), over.to_string());
+                vec![Change::Create(record)]
+            }
+        }
+    }
+
+    /// The instance was started at `start`.
+    pub(crate) fn restart(&self, start: Timestamp) -> Vec<Change> {
+        let announced = ENDED_BY_A_START.into_iter().filter(|source| *source != Source::AwsStateChange);
+        let earlier = announced
+            .flat_map(|source| self.of(source))
+            .filter(|entry| over_at(entry).is_none() && reported_by(entry, start));
+        let stop = self.close(&super::aws::message::stop(), start);
+        earlier.map(|entry| withdraw(entry, start)).chain(stop).collect()
+    }
+
+    /// Brings the source's entries in line with its `reading`. What `previous` had too is left alone, so that an
+    /// `Interruption` that a person deleted stays deleted.
+    pub(crate) fn follow(
+        &self,
+        source: Source,
+        previous: &Reading,
+        reading: &Reading,
+        heard_at: Timestamp,
+    ) -> Vec<Change> {
+        let is_first = |(index, signal): &(usize, &Signal)| {
+            reading.signals[..*index].iter().all(|earlier| earlier.event_id != signal.event_id)
+        };
+        let news = reading.signals.iter().enumerate().filter(is_first).map(|(_, signal)| signal);
+        let announced = news
+            .filter(|signal| !previous.signals.contains(signal))
+            .filter_map(|signal| self.announce(signal, heard_at));
+        let gone = self.of(source).filter(|entry| {
+            over_at(entry).is_none() && entry.spec.event_id.as_deref().is_some_and(|id| reading.rules_out(id))
+        });
+        announced.chain(gone.map(|entry| withdraw(entry, heard_at))).collect()
+    }
+
+    fn of(&self, source: Source) -> impl Iterator<Item = &Interruption> {
+        self.entries.iter().filter(move |entry| {
+            entry.spec.source.as_deref() == Some(source.name())
+                && entry.spec.node_uid.as_ref() == Some(&self.node_uid)
+        })
+    }
+
+    fn about(&self, signal: &Signal) -> impl Iterator<Item = &Interruption> {
+        self.of(signal.source).filter(|entry| entry.spec.event_id.as_ref() == Some(&signal.event_id))
+    }
+
+    fn is_stale(&self, signal: &Signal, reported: Timestamp) -> bool {
+        let starts = self.of(Source::AwsStateChange).filter(|_| ENDED_BY_A_START.contains(&signal.source));
+        let mut ends = self.about(signal).chain(starts).filter_map(over_at);
+        // A poll is never stale, and its clock may have been set back since the last one.
+        ends.any(|over| happens_once(signal.source) || signal.issued_at.is_some() && reported <= over)
+    }
+
+    fn entry(&self, signal: &Signal, reported: Timestamp) -> Box<Interruption> {
+        let noticed_at = whole_milliseconds(reported);
+        let spec = InterruptionSpec {
+            node_name: self.node_name.clone(),
+            node_uid: Some(self.node_uid.clone()),
+            cause: signal.cause,
+            source: Some(signal.source.name().to_owned()),
+            event_id: Some(signal.event_id.clone()),
+            noticed_at: Some(noticed_at),
+            deadline: deadline(signal.due, None, noticed_at),
+            expires_at: signal.expires_at,
+            ..InterruptionSpec::default()
+        };
+        let mut entry = Interruption::new(&self.free_name(signal), spec);
+        if let Some(issued) = signal.issued_at {
+            entry.annotations_mut().insert(REPORTED_AT.to_owned(), issued.to_string());
+        }
+        Box::new(entry)
+    }
+
+    /// The same signal gives the same name, so a write that is repeated makes no second object.
+    fn free_name(&self, signal: &Signal) -> String {
+        let mut node: String = self.node_name.chars().take(NAME_PREFIX).collect();
+        if node.ends_with('.') {
+            node.push('0');
+        }
+        let name = |occurrence: usize| {
+            let digest = Sha256::digest(format!("{} {} {occurrence}", self.node_uid, signal.event_id));
+            let suffix: String = digest.iter().take(5).map(|byte| format!("{byte:02x}")).collect();
+            format!("{node}-{}-{suffix}", signal.source)
+        };
+        let is_free =
+            |name: &String| self.entries.iter().all(|entry| entry.metadata.name.as_ref() != Some(name));
+        (0..self.entries.len()).map(name).find(is_free).unwrap_or_else(|| name(self.entries.len()))
+    }
+}
+
+/// Whether an event ID of this source is never used again, so that its end is final whatever the clocks say.
+fn happens_once(source: Source) -> bool {
+    matches!(source, Source::AwsHealth | Source::AzureEventGrid)
+}
+
+fn deadline(due: Due, stored: Option<Timestamp>, reported: Timestamp) -> Option<Timestamp> {
+    match due {
+        Due::Unstated => stored,
+        Due::At(time) => Some(time),
+        Due::Within(notice) => stored.or(Some(reported.plus(notice))),
+        Due::Started => Some(stored.map_or(reported, |stored| stored.min(reported))),
+    }
+}
+
+fn update(entry: &Interruption, signal: &Signal, reported: Timestamp) -> Option<Change> {
+    let deadline = deadline(signal.due, entry.spec.deadline, whole_milliseconds(reported));
+    let expires_at = signal.expires_at.or(entry.spec.expires_at);
+    let mut patch = json!({"spec": {"cause": signal.cause, "deadline": deadline, "expiresAt": expires_at}});
+    if let Some(issued) = signal.issued_at {
+        patch["metadata"] = json!({"annotations": {REPORTED_AT: issued}});
+    } else if (signal.cause, deadline, expires_at)
+        == (entry.spec.cause, entry.spec.deadline, entry.spec.expires_at)
+    {
+        return None;
+    }
+    Some(Change::Update { name: entry.name_any(), patch })
+}
+
+fn withdraw(entry: &Interruption, over: Timestamp) -> Change {
+    let patch = json!({"metadata": {"annotations": {OVER_AT: over}}, "spec": {"withdrawn": true}});
+    Change::Withdraw { name: entry.name_any(), patch }
+}
+
+fn over_at(entry: &Interruption) -> Option<Timestamp> {
+    time_in(entry, OVER_AT)
+}
+
+fn reported_by(entry: &Interruption, time: Timestamp) -> bool {
+    time_in(entry, REPORTED_AT).unwrap_or(entry.noticed_at()) <= time
+}
+
+fn time_in(entry: &Interruption, annotation: &str) -> Option<Timestamp> {
+    entry.annotations().get(annotation)?.parse().ok()
+}
+
+fn whole_milliseconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
+}
+
+#[cfg(test)]
+mod tests;

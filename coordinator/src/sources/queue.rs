@@ -1,0 +1,180 @@
+//! Consumes a queue. A message is deleted only once all that it says is stored, and none waits for another.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use prometheus::IntCounterVec;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{debug, warn};
+
+use super::{
+    aws::hook,
+    health::Health,
+    ledger::Change,
+    machine::{Machine, provider_id},
+    message::{News, Report},
+    nodes::Nodes,
+    signal::{Unreadable, printable},
+    store::Store,
+};
+
+/// A message that is not deleted comes back after this long. A leader that dies delays its messages as much.
+pub(super) const VISIBILITY_SECONDS: i32 = 10;
+
+/// While some Node has no providerID, a message for an unknown machine gets this many deliveries to find it.
+const DELIVERIES_FOR_A_NEW_NODE: u32 = 12;
+
+/// An empty queue is asked at most this often.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(super) struct Message {
+    pub id: String,
+    pub receipt: String,
+    pub body: String,
+    /// 1 the first time.
+    pub deliveries: u32,
+}
+
+pub(super) trait Queue {
+    /// The `source` label of its metrics.
+    const NAME: &str;
+
+    fn parse(body: &str) -> Result<Vec<Report>, Unreadable>;
+    fn receive(&self) -> impl Future<Output = anyhow::Result<Vec<Message>>> + Send;
+    fn delete(&self, message: &Message) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+/// What became of a message. One with several reports counts as the last of their outcomes in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Irrelevant,
+    Unreadable,
+    Foreign,
+    Duplicate,
+    Stored,
+    Deferred,
+    Failed,
+}
+
+pub(super) struct Consumer<'a> {
+    pub nodes: &'a Nodes,
+    pub store: &'a Store,
+    pub health: &'a Health,
+    pub messages: &'a IntCounterVec,
+    pub hook_names: &'a [String],
+    pub dry_run: bool,
+}
+
+impl Consumer<'_> {
+    pub(super) async fn consume<Q: Queue + Sync>(&self, queue: &Q) {
+        let pulse = self.health.pulse(Q::NAME);
+        loop {
+            let began = Instant::now();
+            match queue.receive().await {
+                Ok(batch) => {
+                    pulse.succeeded();
+                    self.handle_batch(queue, &batch).await;
+                    if batch.is_empty() {
+                        sleep_until(began + IDLE_INTERVAL).await;
+                    }
+                }
+                Err(error) => {
+                    pulse.failed(error);
+                    sleep(RETRY_INTERVAL).await;
+                }
+            }
+        }
+    }
+
+    async fn handle_batch<Q: Queue + Sync>(&self, queue: &Q, batch: &[Message]) {
+        let nodes = if batch.is_empty() { Vec::new() } else { self.nodes.state() };
+        let some_node_is_new = nodes.iter().any(|node| provider_id(node).is_none());
+        let machines: Vec<_> =
+            nodes.into_iter().filter_map(|node| Some((Machine::of(&node)?, node))).collect();
+
+        let mut outcomes = vec![Outcome::Irrelevant; batch.len()];
+        let mut by_node: Vec<(Arc<Node>, Vec<(usize, News)>)> = Vec::new();
+        for (index, message) in batch.iter().enumerate() {
+            let reports = Q::parse(&message.body).unwrap_or_else(|reason| {
+                let body = printable(&message.body, 1000);
+                warn!(source = Q::NAME, id = message.id, %reason, body, "cannot read a message");
+                outcomes[index] = Outcome::Unreadable;
+                Vec::new()
+            });
+            for Report { machine, news } in reports {
+                let may_yet_join = some_node_is_new
+                    && message.deliveries < DELIVERIES_FOR_A_NEW_NODE
+                    && !matches!(news, News::Running(_));
+                let mut outcome = if may_yet_join { Outcome::Deferred } else { Outcome::Foreign };
+                for (_, node) in machines.iter().filter(|(known, _)| *known == machine) {
+                    outcome = Outcome::Duplicate;
+                    match by_node.iter_mut().find(|(other, _)| Arc::ptr_eq(other, node)) {
+                        Some((_, list)) => list.push((index, news.clone())),
+                        None => by_node.push((node.clone(), vec![(index, news.clone())])),
+                    }
+                }
+                outcomes[index] = outcomes[index].max(outcome);
+            }
+        }
+
+        let stored = join_all(by_node.iter().map(|(node, news)| self.store_all(Q::NAME, node, news))).await;
+        for (index, outcome) in stored.into_iter().flatten() {
+            outcomes[index] = outcomes[index].max(outcome);
+        }
+        join_all(batch.iter().zip(outcomes).map(|(message, outcome)| self.settle(queue, message, outcome)))
+            .await;
+    }
+
+    /// One node's news goes in turn, so that each sees what the one before it wrote.
+    async fn store_all(&self, source: &str, node: &Node, news: &[(usize, News)]) -> Vec<(usize, Outcome)> {
+        let mut outcomes = Vec::new();
+        for (index, news) in news {
+            let outcome = self.store(node, news).await.unwrap_or_else(|error| {
+                self.health.count(source, "store");
+                let error = format!("{error:#}");
+                warn!(source, node = node.name_any(), error, "cannot store a message; it stays on the queue");
+                Outcome::Failed
+            });
+            outcomes.push((*index, outcome));
+        }
+        outcomes
+    }
+
+    async fn store(&self, node: &Node, news: &News) -> anyhow::Result<Outcome> {
+        let (ledger, now) = (self.store.ledger(node).await?, Timestamp::now());
+        let changes = match news {
+            News::Announced(signal) => Vec::from_iter(ledger.announce(signal, now)),
+            News::Hooked(signal, action) => {
+                let mut change = ledger.announce(signal, now);
+                if let Some(Change::Create(entry)) = &mut change
+                    && (self.hook_names.is_empty() || self.hook_names.contains(&action.hook))
+                {
+                    entry.annotations_mut().insert(hook::ACTION.to_owned(), serde_json::to_string(action)?);
+                }
+                Vec::from_iter(change)
+            }
+            News::Over(signal) => ledger.close(signal, now),
+            News::Running(start) => ledger.restart(*start),
+        };
+        let outcome = if changes.is_empty() { Outcome::Duplicate } else { Outcome::Stored };
+        self.store.apply(changes).await.map(|()| outcome)
+    }
+
+    async fn settle<Q: Queue>(&self, queue: &Q, message: &Message, outcome: Outcome) {
+        let label = format!("{outcome:?}").to_lowercase();
+        debug!(source = Q::NAME, id = message.id, outcome = label, "handled a message");
+        self.messages.with_label_values(&[Q::NAME, &label]).inc();
+        if self.dry_run || matches!(outcome, Outcome::Deferred | Outcome::Failed) {
+            return;
+        }
+        if let Err(error) = queue.delete(message).await {
+            self.health.count(Q::NAME, "answer");
+            let error = format!("{error:#}");
+            warn!(source = Q::NAME, id = message.id, error, "cannot delete a message; it will come again");
+        }
+    }
+}

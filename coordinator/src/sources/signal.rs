@@ -1,0 +1,148 @@
+//! What a source has heard, before it becomes an `Interruption`.
+
+use std::{fmt, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::api::Cause;
+
+/// The longest event ID that is kept. A Health event's ARN is the longest that a cloud sends.
+const MAX_EVENT_ID: usize = 253;
+
+/// Where a signal came from. Its name is the `source` of an `Interruption` and a metric label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    AwsSpot,
+    AwsRebalance,
+    AwsMaintenance,
+    AwsLifecycleState,
+    AwsQueueSpot,
+    AwsQueueRebalance,
+    AwsLifecycleHook,
+    AwsStateChange,
+    AwsHealth,
+    AzureScheduledEvents,
+    AzureEventGrid,
+    GcpPreempted,
+    GcpMaintenanceEvent,
+    GcpUpcomingMaintenance,
+    NodeCondition,
+}
+
+impl Source {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::AwsSpot => "aws-spot",
+            Self::AwsRebalance => "aws-rebalance",
+            Self::AwsMaintenance => "aws-maintenance",
+            Self::AwsLifecycleState => "aws-lifecycle-state",
+            Self::AwsQueueSpot => "aws-queue-spot",
+            Self::AwsQueueRebalance => "aws-queue-rebalance",
+            Self::AwsLifecycleHook => "aws-lifecycle-hook",
+            Self::AwsStateChange => "aws-state-change",
+            Self::AwsHealth => "aws-health",
+            Self::AzureScheduledEvents => "azure-scheduled-events",
+            Self::AzureEventGrid => "azure-event-grid",
+            Self::GcpPreempted => "gcp-preempted",
+            Self::GcpMaintenanceEvent => "gcp-maintenance-event",
+            Self::GcpUpcomingMaintenance => "gcp-upcoming-maintenance",
+            Self::NodeCondition => "node-condition",
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+/// When the cloud says that it will act.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Due {
+    /// It doesn't say.
+    Unstated,
+    /// At this time, which may move either way.
+    At(Timestamp),
+    /// This long after the signal was first heard. Hearing it again moves nothing.
+    Within(Duration),
+    /// It has begun, so the deadline is now unless it was earlier.
+    Started,
+}
+
+/// One event about one machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Signal {
+    pub source: Source,
+    /// Tells this event from the source's others on the same machine.
+    pub event_id: String,
+    pub cause: Cause,
+    pub due: Due,
+    /// When the cloud issued it, where the cloud says.
+    pub issued_at: Option<Timestamp>,
+    /// When it ends by itself, for sources that may never report the end.
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Signal {
+    pub(crate) fn new(source: Source, event_id: &str, cause: Cause, due: Due) -> Self {
+        Self {
+            source,
+            event_id: printable(event_id, MAX_EVENT_ID),
+            cause,
+            due,
+            issued_at: None,
+            expires_at: None,
+        }
+    }
+
+    pub(crate) fn issued_at(self, issued_at: Option<Timestamp>) -> Self {
+        Self { issued_at, ..self }
+    }
+}
+
+/// Everything that one source says about one machine at one moment. What it leaves out has ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Reading {
+    pub signals: Vec<Signal>,
+    pub skipped: Vec<Skipped>,
+}
+
+/// An entry of a list that could not be understood. Its event, if there was one, has not ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Skipped {
+    pub event_id: Option<String>,
+    pub reason: Unreadable,
+}
+
+impl Reading {
+    pub(crate) fn of(signal: Signal) -> Self {
+        Self { signals: vec![signal], skipped: Vec::new() }
+    }
+
+    pub(crate) fn skip(&mut self, event_id: Option<&str>, reason: Unreadable) {
+        self.skipped.push(Skipped { event_id: event_id.map(|id| printable(id, MAX_EVENT_ID)), reason });
+    }
+
+    /// Whether this reading proves that the event is over.
+    pub(crate) fn rules_out(&self, event_id: &str) -> bool {
+        self.signals.iter().all(|signal| signal.event_id != event_id)
+            && self.skipped.iter().all(|entry| entry.event_id.as_deref().is_some_and(|id| id != event_id))
+    }
+}
+
+/// Why a reply or a message could not be understood.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unreadable(String);
+
+impl Unreadable {
+    pub(crate) fn new(reason: impl fmt::Display) -> Self {
+        Self(printable(&reason.to_string(), 300))
+    }
+}
+
+/// Outside text, cut to `limit` characters and without control characters.
+pub(crate) fn printable(text: &str, limit: usize) -> String {
+    text.chars().take(limit).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
