@@ -47,6 +47,13 @@ drain:
   # Taint a lost node node.kubernetes.io/out-of-service, so that its volumes detach at once.
   outOfServiceTaint: false
 
+notifications:
+  # Goes in front of each message.
+  clusterName: ""
+  # Who is told of each notice and of how it ended. docs/notifications.md has all keys.
+  # For example, with the URL in the key `url` of the Secret `slack`: [{name: ops, preset: slack, secret: slack}]
+  receivers: []
+
 log:
   # error, warn, info, debug or trace.
   level: info
@@ -147,6 +154,16 @@ networkPolicy:
   # Rules as in a NetworkPolicy's `egress`. Empty leaves egress open. The controller calls the API server,
   # the sidecars on port 9797, and any queue or receiver that you configure.
   egress: []
+
+# Helm hooks: Jobs that are scheduled as the controller is.
+hooks:
+  # Before an uninstall, stop the controller and undo all that is in flight.
+  cleanup: true
+  # Before an upgrade, upgrade the CRDs, which Helm itself never does.
+  upgradeCRDs: true
+  # For example, to keep a service mesh's proxy out of the Jobs.
+  podLabels: {}
+  podAnnotations: {}
 
 # Added to every object that the chart makes.
 commonLabels: {}

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::{
     api::{Action, Cause},
+    notifications::Notifications,
     sources::options,
     time::HumanDuration,
 };
@@ -24,6 +25,7 @@ pub struct Config {
     pub limits: Limits,
     pub extra_owners: Vec<ExtraOwner>,
     pub drain: DrainOptions,
+    pub notifications: Notifications,
     pub log: Log,
     pub agent: Agent,
     pub queue: options::Queues,
@@ -148,6 +150,7 @@ impl Config {
             .map_err(|error| anyhow!("{}: {}", error.path(), error.inner()))?;
         ensure!(config.limits.concurrent_drains > 0, "limits.concurrentDrains: must be at least 1");
         ensure!(!config.limits.surge_age.0.is_zero(), "limits.surgeAge: must be longer than 0s");
+        config.notifications.validate()?;
         Ok(config)
     }
 

@@ -8,6 +8,7 @@ mod agent;
 mod api;
 mod command;
 mod config;
+mod notifications;
 mod settings;
 mod sources;
 mod telemetry;

@@ -65,6 +65,9 @@ spec:
           {{- include "predrain.probes" . | nindent 10 }}
           volumeMounts:
             - {name: config, mountPath: /etc/predrain, readOnly: true}
+            {{- range .Values.notifications.receivers }}
+            - {name: receiver-{{ .name }}, mountPath: /etc/predrain-receivers/{{ .name }}, readOnly: true}
+            {{- end }}
             {{- with $controller.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -72,6 +75,11 @@ spec:
         - name: config
           configMap:
             name: {{ include "predrain.fullname" . }}-config
+        {{- range .Values.notifications.receivers }}
+        - name: receiver-{{ .name }}
+          # A missing Secret must not keep the controller from starting.
+          secret: {secretName: {{ .secret | quote }}, optional: true}
+        {{- end }}
         {{- with $controller.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,0 +1,130 @@
+//! Tells people of a notice and of how it ended.
+//!
+//! Each receiver follows the Interruptions on a watch of its own, apart from the planner and from the other
+//! receivers, so a dead one delays nobody. What it has been told is kept in an annotation, so a new leader
+//! repeats at most the message that was on its way.
+
+mod delivery;
+mod message;
+mod payload;
+mod receiver;
+
+use std::{collections::HashMap, pin::pin};
+
+use futures::{StreamExt, future};
+use jiff::Timestamp;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use prometheus::{IntCounterVec, Opts, Registry};
+use serde_json::json;
+use tracing::{debug, error, warn};
+
+pub use self::receiver::Notifications;
+use self::{
+    message::{Message, Milestone},
+    receiver::Receiver,
+};
+use crate::{
+    api::{Interruption, MANAGER},
+    config::Config,
+    telemetry,
+};
+
+const TOLD_PREFIX: &str = "notified.predrain.dev/";
+
+#[derive(Clone)]
+pub struct Notifier {
+    interruptions: Api<Interruption>,
+    settings: Notifications,
+    outcomes: IntCounterVec,
+}
+
+impl Notifier {
+    pub fn new(client: Client, config: &Config, registry: &Registry) -> prometheus::Result<Self> {
+        let options =
+            Opts::new("predrain_notifications_total", "Notifications, by whether they were delivered.");
+        let outcomes = telemetry::register(registry, IntCounterVec::new(options, &["receiver", "outcome"]))?;
+        let settings = if config.dry_run { Notifications::default() } else { config.notifications.clone() };
+        for receiver in &settings.receivers {
+            for outcome in ["delivered", "failed"] {
+                outcomes.with_label_values(&[receiver.name.as_str(), outcome]);
+            }
+        }
+        Ok(Self { interruptions: Api::all(client), settings, outcomes })
+    }
+
+    /// Runs for as long as it is polled. Only the leader may.
+    pub async fn run(&self) {
+        future::join_all(self.settings.receivers.iter().map(|receiver| self.serve(receiver))).await;
+        future::pending().await
+    }
+
+    async fn serve(&self, receiver: &Receiver) {
+        let annotation = format!("{TOLD_PREFIX}{}", receiver.name);
+        // The watch lags behind our own annotations, so they alone would not prevent a repeat.
+        let mut told: HashMap<String, Milestone> = HashMap::new();
+        let mut told_before_list = HashMap::new();
+        let mut changes =
+            pin!(watcher(self.interruptions.clone(), watcher::Config::default()).default_backoff());
+        while let Some(change) = changes.next().await {
+            let (interruption, deleted) = match change {
+                Ok(watcher::Event::InitApply(interruption) | watcher::Event::Apply(interruption)) => {
+                    (interruption, false)
+                }
+                Ok(watcher::Event::Delete(interruption)) => (interruption, true),
+                Ok(watcher::Event::Init) => {
+                    told_before_list.extend(told.drain());
+                    continue;
+                }
+                Ok(watcher::Event::InitDone) => {
+                    told_before_list.clear();
+                    continue;
+                }
+                Err(error) => {
+                    warn!(%error, "cannot watch interruptions for notifications");
+                    continue;
+                }
+            };
+            let uid = interruption.uid().unwrap_or_default();
+            let recorded =
+                interruption.annotations().get(&annotation).and_then(|text| Milestone::parse(text));
+            let mut last = told.remove(&uid).or(told_before_list.remove(&uid)).or(recorded);
+            for milestone in message::due(&interruption, last, deleted, Timestamp::now()) {
+                last = Some(milestone);
+                if receiver.events.contains(&milestone) {
+                    self.tell(receiver, &Message::new(milestone, &interruption, &self.settings.cluster_name))
+                        .await;
+                    self.record(&interruption, &annotation, milestone).await;
+                }
+            }
+            if let Some(last) = last.filter(|_| !deleted) {
+                told.insert(uid, last);
+            }
+        }
+    }
+
+    async fn tell(&self, receiver: &Receiver, message: &Message) {
+        let outcome = match delivery::deliver(receiver, message, delivery::SECRETS.as_ref()).await {
+            Ok(()) => "delivered",
+            Err(error) => {
+                let (receiver, event, node) = (&receiver.name, message.event.as_str(), &message.node);
+                error!(receiver, event, node, %error, "a notification was not delivered");
+                "failed"
+            }
+        };
+        self.outcomes.with_label_values(&[receiver.name.as_str(), outcome]).inc();
+    }
+
+    async fn record(&self, interruption: &Interruption, annotation: &str, milestone: Milestone) {
+        let patch = json!({"metadata": {"uid": interruption.uid(), "annotations": {annotation: milestone}}});
+        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        if let Err(error) =
+            self.interruptions.patch(&interruption.name_any(), &params, &Patch::Merge(patch)).await
+        {
+            debug!(%error, "cannot record a notification; the next leader may repeat it");
+        }
+    }
+}
