@@ -1,0 +1,3 @@
+fn main() -> anyhow::Result<()> {
+    predrain_lab::app::main()
+}

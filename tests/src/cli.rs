@@ -1,0 +1,173 @@
+//! `cargo lab`.
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::harness::{Lab, Scenario};
+use crate::host::shell::Run;
+use crate::host::{Host, os, tools};
+use crate::{images, product, runner, scenarios, worker};
+
+/// Builds predrain, and runs it on a real Kubernetes cluster on this machine
+#[derive(Parser)]
+#[command(name = "cargo lab", bin_name = "cargo lab")]
+enum Command {
+    /// Run the unit tests and the scenarios
+    Test {
+        /// Run only the scenarios whose name contains one of these, and no unit tests
+        filters: Vec<String>,
+        /// How many clusters to run side by side [default: 1 with a filter, else by the number of cores]
+        #[arg(long, short)]
+        jobs: Option<NonZeroUsize>,
+        /// Name the scenarios and run nothing
+        #[arg(long)]
+        list: bool,
+    },
+    /// Write the image archives to target/images
+    Images,
+    /// Fetch the tools that a cluster needs, and print the folder that holds helm and kubectl
+    Tools,
+    /// Start a cluster and keep it; `test` then runs on it
+    Up {
+        /// Install predrain too
+        #[arg(long)]
+        install: bool,
+    },
+    /// Run a command, such as kubectl, on the kept cluster's control-plane host
+    Exec {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+    /// Remove the kept cluster, and any that a crashed lab left
+    Down,
+    #[command(hide = true)]
+    Inside {
+        cluster: String,
+        #[command(subcommand)]
+        job: Job,
+    },
+}
+
+/// Work for a process on a cluster's control-plane host.
+#[derive(Subcommand)]
+enum Job {
+    Scenario {
+        name: String,
+    },
+    Reset {
+        #[arg(long)]
+        install: bool,
+    },
+}
+
+#[tokio::main]
+pub async fn main() -> ExitCode {
+    // It fails only if one is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    run(Command::parse()).await.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Command) -> Result<ExitCode> {
+    let host = Host::find()?;
+    let kept = Cluster::kept(&host);
+    match command {
+        Command::Test { filters, list: true, .. } => {
+            select(&filters)?.iter().for_each(|scenario| println!("{}", scenario.name));
+        }
+        Command::Test { filters, jobs, .. } => {
+            let scenarios = select(&filters)?;
+            if filters.is_empty() && !host.is_prepared() {
+                product::unit_tests(&host).await?;
+            }
+            prepare(&host).await?;
+            // Scenarios mostly wait, so there can be more clusters than cores.
+            let by_cores = std::thread::available_parallelism().map_or(1, |cores| (cores.get() + 1).min(6));
+            let jobs = jobs.map_or(if filters.is_empty() { by_cores } else { 1 }, NonZeroUsize::get);
+            return runner::test(&host, scenarios, jobs).await;
+        }
+        Command::Images => {
+            ensure!(cfg!(target_os = "linux"), "the images hold Linux programs, so build them on Linux");
+            product::build(&host).await?;
+            images::write_programs(&host)?.iter().for_each(|archive| println!("{}", archive.display()));
+        }
+        Command::Tools => {
+            tools::fetch(&host).await?;
+            println!("{}", tools::kubernetes_folder(&host).join("bin").display());
+        }
+        Command::Up { install } => {
+            prepare(&host).await?;
+            let start = async {
+                if !kept.is_running() {
+                    kept.stop().await?;
+                    kept.up().await?;
+                }
+                runner::inside(&kept).arg("reset").args(install.then_some("--install")).run().await
+            };
+            runner::with_clusters(&host, std::slice::from_ref(&kept), start).await?;
+            println!(
+                "The cluster is up, in {}. Try: cargo lab exec kubectl get nodes",
+                kept.folder().display()
+            );
+        }
+        Command::Exec { command } => {
+            host.become_root()?;
+            ensure!(kept.is_running(), "no cluster is kept; start one with `cargo lab up`");
+            let mut program = kept.command_on("control", &command[0]);
+            program.args(&command[1..]).envs(std::env::var_os("TERM").map(|term| ("TERM", term)));
+            return Err(os::exec(program.into_std())).context("running nsenter");
+        }
+        Command::Down => {
+            host.become_root()?;
+            Cluster::sweep(&host).await?;
+            let _claim = kept.claim()?;
+            kept.down().await?;
+        }
+        Command::Inside { cluster, job } => return inside(Cluster::named(&host, &cluster), job).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn inside(cluster: Cluster, job: Job) -> Result<ExitCode> {
+    match job {
+        Job::Scenario { name } => {
+            let scenario = scenarios::all().into_iter().find(|scenario| scenario.name == name);
+            return Ok(worker::run(cluster, &scenario.context("there is no such scenario")?).await);
+        }
+        Job::Reset { install } => {
+            let lab = Lab::open(cluster).await?;
+            if install {
+                lab.install(json!({})).await?;
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Builds and fetches as the user, and then goes on as root.
+async fn prepare(host: &Host) -> Result<()> {
+    if !host.is_prepared() {
+        tools::fetch(host).await?;
+        product::build(host).await?;
+        images::write_programs(host)?;
+        images::write_busybox(host)?;
+    }
+    host.become_root()
+}
+
+fn select(filters: &[String]) -> Result<Vec<Scenario>> {
+    let mut all = scenarios::all();
+    for filter in filters {
+        let known = all.iter().any(|scenario| scenario.name.contains(filter));
+        ensure!(known, "no scenario's name contains {filter:?}; `cargo lab test --list` names them");
+    }
+    all.retain(|scenario| filters.is_empty() || filters.iter().any(|filter| scenario.name.contains(filter)));
+    Ok(all)
+}

@@ -1,0 +1,68 @@
+//! Stand-in metadata services. All nodes ask at one address, and each gets its own machine's answers.
+
+pub mod aws;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{ConnectInfo, Request};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+
+use self::aws::Aws;
+use crate::cluster::{NODES, node_address};
+
+pub const PORT: u16 = 7000;
+
+/// How a cloud takes a machine away.
+pub trait PowerSwitch: Send + Sync + 'static {
+    fn cut(&self, node: &str);
+}
+
+struct Machine {
+    node: &'static str,
+    aws: Aws,
+}
+
+impl Machine {
+    /// The clouds' paths don't overlap, so a machine answers as all of them. Its provider id picks one.
+    fn router(&self) -> Router {
+        self.aws.router()
+    }
+}
+
+pub struct Clouds(Vec<Machine>);
+
+impl Clouds {
+    pub fn new(power: impl PowerSwitch) -> Self {
+        let power: Arc<dyn PowerSwitch> = Arc::new(power);
+        Self(NODES.map(|node| Machine { node, aws: Aws::new(node, power.clone()) }).into())
+    }
+
+    /// Every node starts as an EC2 instance.
+    pub fn aws(&self, node: &str) -> &Aws {
+        &self.machine(node).aws
+    }
+
+    fn machine(&self, node: &str) -> &Machine {
+        self.0.iter().find(|machine| machine.node == node).unwrap_or_else(|| panic!("there is no {node}"))
+    }
+
+    pub(crate) fn router(&self) -> Router {
+        let machines: Arc<Vec<_>> = Arc::new(
+            self.0.iter().map(|machine| (node_address(machine.node).ok(), machine.router())).collect(),
+        );
+        Router::new().fallback(async move |ConnectInfo(peer): ConnectInfo<SocketAddr>, request: Request| {
+            // Only a node's own network gets an answer, as under a hop limit of 1.
+            match machines.iter().find(|(address, _)| address.map(Into::into) == Some(peer.ip())) {
+                Some((_, router)) => {
+                    TowerToHyperService::new(router.clone()).call(request).await.into_response()
+                }
+                None => StatusCode::FORBIDDEN.into_response(),
+            }
+        })
+    }
+}

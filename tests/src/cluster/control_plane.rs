@@ -1,0 +1,77 @@
+//! etcd, the API server, the controller manager and the scheduler, on the control-plane host.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{CONTROL, Cluster, User};
+use crate::harness::wait::until;
+use crate::host::shell::Run;
+
+pub const DAEMONS: [&str; 4] = ["kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd"];
+
+/// In memory, so that a busy disk stalls no write.
+pub fn etcd_folder(cluster: &Cluster) -> PathBuf {
+    Path::new("/dev/shm").join(format!("predrain-{}", cluster.name))
+}
+
+pub async fn start(cluster: &Cluster) -> Result<()> {
+    cluster.add_network("control").await?;
+    // A bridge without an address of its own takes its lowest port's, which changes as nodes come and go.
+    let bridge =
+        ["link add br0 address 02:00:00:00:00:01 up type bridge", &format!("addr add {CONTROL}/24 dev br0")];
+    cluster.ip("control", &bridge).await?;
+    let forward = "cd /proc/sys/net; echo 1 >ipv4/ip_forward; \
+        if [ -d bridge ]; then echo 0 >bridge/bridge-nf-call-iptables; fi";
+    cluster.command_on("control", "sh").args(["-ec", forward]).run().await?;
+
+    let launch = |program: &str, flags: &str| {
+        let mut command = cluster.command_on("control", "setsid");
+        command.arg(program).args(flags.split_whitespace()).current_dir(cluster.folder()).env("GOGC", "200");
+        cluster.daemon(program).start(&mut command)
+    };
+    // This etcd can't be asked for progress. Unless it reports often, a new watch ends in a 504.
+    launch(
+        "etcd",
+        &format!(
+            "--data-dir {} --listen-peer-urls http://127.0.0.1:2380 --listen-client-urls http://127.0.0.1:2379
+             --advertise-client-urls http://127.0.0.1:2379 --experimental-watch-progress-notify-interval 250ms",
+            etcd_folder(cluster).display()
+        ),
+    )?;
+    fs::write(cluster.folder().join("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
+    // Aggregator routing sends webhook calls to pod addresses: this host runs no kube-proxy.
+    launch(
+        "kube-apiserver",
+        &format!(
+            "--etcd-servers http://127.0.0.1:2379 --advertise-address {CONTROL} --tls-cert-file tls.crt
+             --tls-private-key-file tls.key --token-auth-file tokens.csv --authorization-mode RBAC
+             --service-account-key-file sa.pub --service-account-signing-key-file sa.key
+             --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range 10.96.0.0/16
+             --allow-privileged --kubelet-preferred-address-types InternalIP --enable-aggregator-routing
+             --enable-admission-plugins OwnerReferencesPermissionEnforcement
+             --audit-policy-file audit-policy.yaml --audit-log-path audit.log --audit-log-maxsize 100000"
+        ),
+    )?;
+    until("the API server", async || {
+        let alive =
+            ["etcd", "kube-apiserver"].iter().try_for_each(|name| cluster.daemon(name).ensure_running());
+        if alive.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+            cluster.command_on("control", "kubectl").args(["get", "--raw", "/readyz"]).run().await?;
+        }
+        Ok(alive)
+    })
+    .await??;
+
+    let common = format!(
+        "--kubeconfig {} --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 400",
+        cluster.kubeconfig(User::Kubernetes).display()
+    );
+    launch(
+        "kube-controller-manager",
+        &format!("{common} --root-ca-file ca.crt --service-account-private-key-file sa.key"),
+    )?;
+    launch("kube-scheduler", &common)
+}

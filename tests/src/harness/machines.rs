@@ -1,0 +1,101 @@
+//! Powering nodes off and on, and replacing them.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::Lab;
+use super::api::Api;
+use super::history::History;
+use super::object::Object;
+use super::wait::until;
+use crate::clouds::PowerSwitch;
+use crate::cluster::Cluster;
+
+pub struct Power {
+    pub cluster: Cluster,
+    pub history: History,
+}
+
+impl PowerSwitch for Power {
+    fn cut(&self, node: &str) {
+        self.history.note_power_cut(node, true);
+        let (cluster, node) = (self.cluster.clone(), node.to_owned());
+        let runtime = tokio::runtime::Handle::current();
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = runtime.block_on(cluster.power_off(&node)) {
+                eprintln!("the cloud could not power {node} off: {error:#}");
+            }
+        });
+    }
+}
+
+impl Lab {
+    /// Cuts a node's power without notice. Losing its pods this way breaks no promise.
+    pub async fn power_off(&self, node: &str) -> Result<()> {
+        self.history.note_power_cut(node, false);
+        self.cluster.power_off(node).await
+    }
+
+    /// Waits until a cloud has powered the node off.
+    pub async fn powered_off(&self, node: &str) -> Result<()> {
+        until(&format!("{node} to lose power"), async || {
+            ensure!(!self.cluster.is_on(node), "it is on");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Boots a node that is off, and waits until it is Ready under a new boot id.
+    pub async fn power_on(&self, node: &str) -> Result<()> {
+        ensure!(!self.cluster.is_on(node), "{node} is on already");
+        self.cluster.power_on(node).await?;
+        await_boot(&self.cluster, &self.own_api, node).await
+    }
+
+    /// Puts a new machine in a node's place: the same name, a new UID, and none of its pods. This is how a
+    /// node changes cloud, as a provider id is set once. With `None` the scenario can set one later.
+    pub async fn replace_node(&self, node: &str, provider_id: Option<&str>) -> Result<()> {
+        self.history.note_power_cut(node, false);
+        replace(&self.cluster, &self.own_api, node).await?;
+        if let Some(id) = provider_id {
+            self.own_api.patch("node", node, json!({"spec": {"providerID": id}})).await?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn replace(cluster: &Cluster, api: &Api, node: &str) -> Result<()> {
+    cluster.power_off(node).await?;
+    remove_now(api, &api.path("node", node).await?).await?;
+    for pod in api.list("pods", "").await?.iter().filter(|pod| pod.node() == node) {
+        remove_now(api, &api.path("pod", &pod.key()).await?).await?;
+    }
+    cluster.power_on(node).await?;
+    await_boot(cluster, api, node).await
+}
+
+/// Deletes an object with no grace, past its finalizers.
+pub async fn remove_now(api: &Api, path: &str) -> Result<()> {
+    api.delete_at(path, json!({"gracePeriodSeconds": 0})).await?;
+    if !api.request("GET", path, &Value::Null).await?.body.items("/metadata/finalizers").is_empty() {
+        api.request("PATCH", path, &json!({"metadata": {"finalizers": null}})).await?;
+    }
+    Ok(())
+}
+
+pub async fn await_boot(cluster: &Cluster, api: &Api, node: &str) -> Result<()> {
+    let boot_id = cluster.boot_id(node)?;
+    until(&format!("{node} to be Ready"), async || {
+        if cluster.is_on(node) {
+            let object = api.get("node", node).await?;
+            ensure!(object.text("/status/nodeInfo/bootID") == boot_id, "it has not reported since it booted");
+            ensure!(object.is_ready(), "its conditions are {}", object["status"]["conditions"]);
+            for taint in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
+                ensure!(!object.has_taint(taint), "it has the taint {taint}");
+            }
+        }
+        Ok(())
+    })
+    .await?;
+    cluster.ensure_on(node)
+}

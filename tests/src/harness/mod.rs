@@ -1,0 +1,204 @@
+//! What a scenario works with. `Lab` holds it all, and dereferences to the `Api` of the scenario's namespace.
+
+pub mod api;
+pub mod audit;
+mod diagnosis;
+pub mod history;
+mod machines;
+pub mod object;
+mod placement;
+pub mod probes;
+mod release;
+mod reports;
+mod reset;
+mod steps;
+pub mod wait;
+pub mod workload;
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use futures::future::LocalBoxFuture;
+use serde_json::Value;
+use tokio::process::Command;
+
+use self::api::Api;
+use self::audit::{AuditLog, Call};
+use self::history::History;
+use self::object::{Object, merge};
+use crate::clouds::Clouds;
+use crate::cluster::{CONTROL, Cluster, User};
+use crate::host::shell::Run;
+use crate::promises::Promises;
+
+/// All that a scenario file needs.
+pub mod prelude {
+    pub use anyhow::{Context, Result, bail, ensure};
+    pub use jiff::Timestamp;
+    pub use serde_json::{Value, json};
+
+    pub use super::audit::Call;
+    pub use super::history::Change;
+    pub use super::object::Object;
+    pub use super::wait::{secs, stays, until, until_within};
+    pub use super::workload::Workload;
+    pub use super::{Lab, Scenario, in_seconds};
+    pub use crate::app::{HOOK_URL, Happening, Health, HookAnswer};
+    pub use crate::cluster::{CONTROL, NODES, node_address};
+    pub use crate::host::shell::{Outcome, Run};
+    pub use crate::images::{BUSYBOX, SAMPLE_APP, SIDECAR};
+    pub use crate::scenario;
+}
+
+/// Makes a `Scenario` of an `async fn(&Lab) -> Result<()>`, named after its file and itself.
+#[macro_export]
+macro_rules! scenario {
+    ($function:ident) => {
+        $crate::harness::Scenario::new(module_path!(), stringify!($function), |lab| Box::pin($function(lab)))
+    };
+}
+
+pub type Body = for<'a> fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>;
+
+pub struct Scenario {
+    pub name: String,
+    pub(crate) body: Body,
+    /// `None` if the scenario starts without predrain.
+    pub(crate) values: Option<Value>,
+    pub(crate) limit: std::time::Duration,
+}
+
+impl Scenario {
+    pub fn new(module: &str, function: &str, body: Body) -> Self {
+        let topic = module.split_once("::scenarios::").map_or(module, |(_, topic)| topic);
+        let values = Some(serde_json::json!({}));
+        Self { name: format!("{topic}::{function}"), body, values, limit: wait::secs(400) }
+    }
+
+    /// Chart values, on top of the lab's own.
+    pub fn values(mut self, values: Value) -> Self {
+        merge(self.values.get_or_insert_default(), values);
+        self
+    }
+
+    /// Starts with no release. The scenario may call `Lab::install`.
+    pub fn without_predrain(mut self) -> Self {
+        self.values = None;
+        self
+    }
+
+    /// For a scenario that may take longer than 400 s.
+    pub fn limit(mut self, limit: std::time::Duration) -> Self {
+        self.limit = limit;
+        self
+    }
+}
+
+pub struct Lab {
+    api: Api,
+    /// Acts as the harness, so that it stays out of the audit log.
+    own_api: Api,
+    cluster: Cluster,
+    placement: placement::Placement,
+    reports: reports::Reports,
+    pub history: History,
+    pub clouds: Clouds,
+    pub promises: Promises,
+}
+
+impl std::ops::Deref for Lab {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Lab {
+    /// Resets the cluster, and starts the stand-ins. It must run on the control-plane host.
+    pub(crate) async fn open(cluster: Cluster) -> Result<Self> {
+        let own_api = Api::from_file(&cluster.kubeconfig(User::Harness)).await?;
+        reset::reset(&cluster, &own_api).await.context("resetting the cluster")?;
+        let namespace = format!("scenario-{}", crate::host::random_hex(2));
+        let history = History::record(&own_api).await?;
+        let lab = Self {
+            api: Api::from_file(&cluster.kubeconfig(User::Scenario)).await?.within(&namespace),
+            placement: placement::Placement::start(&cluster, &own_api).await?,
+            reports: reports::Reports::default(),
+            clouds: Clouds::new(machines::Power { cluster: cluster.clone(), history: history.clone() }),
+            promises: Promises::default(),
+            history,
+            own_api,
+            cluster,
+        };
+        lab.serve(reports::ADDRESS.port(), lab.reports.router()).await?;
+        lab.serve(crate::clouds::PORT, lab.clouds.router()).await?;
+        lab.create_namespace(&namespace).await?;
+        Ok(lab)
+    }
+
+    /// Waits for what the reset left to finish by itself.
+    pub(crate) async fn await_clean_slate(&self) -> Result<()> {
+        let mut earlier: Vec<_> =
+            self.history.changes().iter().map(|it| it.object.namespace().to_owned()).collect();
+        earlier.retain(|name| {
+            !["", &self.namespace].contains(&name.as_str())
+                && !reset::LASTING_NAMESPACES.contains(&name.as_str())
+        });
+        reset::await_namespaces(&self.own_api).await?;
+        self.history.forget(&earlier);
+        Ok(())
+    }
+
+    pub(crate) async fn check_promises(&self) -> Result<()> {
+        self.promises.check(&self.own_api, &self.history, &AuditLog::of(&self.cluster)).await
+    }
+
+    /// Serves a stand-in on the control-plane host, where pods and nodes reach it. Port 0 picks a free one.
+    pub async fn serve(&self, port: u16, router: axum::Router) -> Result<SocketAddr> {
+        let listener = tokio::net::TcpListener::bind((CONTROL, port)).await;
+        let listener = listener.with_context(|| format!("listening on port {port}"))?;
+        let address = listener.local_addr()?;
+        tokio::spawn(
+            axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).into_future(),
+        );
+        Ok(address)
+    }
+
+    /// The requests to the API server since the reset, but for those of Kubernetes' own parts and the harness.
+    pub fn audit(&self) -> Result<Vec<Call>> {
+        let calls = AuditLog::of(&self.cluster).calls()?;
+        Ok(calls.into_iter().filter(|call| call.user != User::Kubernetes.name()).collect())
+    }
+
+    pub fn repository(&self) -> &Path {
+        &self.cluster.host.repository
+    }
+
+    /// Any program, run in the repository with the cluster's kubeconfig. `predrain` is the one just built.
+    pub fn command(&self, program: &str) -> Command {
+        let built = self.cluster.host.binaries.join(program);
+        let mut command =
+            if built.is_file() { self.cluster.command(built) } else { self.cluster.command(program) };
+        command.current_dir(self.repository());
+        command
+    }
+
+    /// Runs kubectl in the scenario's namespace, with the arguments split at spaces, and returns its output.
+    pub async fn kubectl(&self, arguments: &str) -> Result<String> {
+        let mut kubectl = self.command("kubectl");
+        kubectl.args(["--namespace", &self.namespace]).args(arguments.split_whitespace()).run().await
+    }
+
+    /// As `kubectl`. A later `--namespace` wins.
+    pub async fn helm(&self, arguments: &str) -> Result<String> {
+        let mut helm = self.command("helm");
+        helm.args(["--namespace", &self.namespace]).args(arguments.split_whitespace()).run().await
+    }
+}
+
+/// A time that many seconds ahead, in whole seconds, as deadlines are.
+pub fn in_seconds(seconds: i64) -> jiff::Timestamp {
+    jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() + seconds).unwrap_or(jiff::Timestamp::MAX)
+}

@@ -1,0 +1,15 @@
+//! predrain's lab: a real Kubernetes cluster, stand-in clouds, and the scenarios that run on them.
+
+pub mod app;
+pub mod cli;
+pub mod clouds;
+mod cluster;
+pub mod harness;
+mod host;
+mod images;
+pub mod load;
+mod product;
+pub mod promises;
+mod runner;
+mod scenarios;
+mod worker;

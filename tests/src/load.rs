@@ -1,0 +1,146 @@
+//! An open-loop load generator: requests leave on a fixed schedule, however the earlier ones fare.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, JoinSet};
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    /// Requests that have their outcome.
+    pub sent: usize,
+    /// When each failed request left, counted from the start, and what became of it.
+    pub failures: Vec<(Duration, String)>,
+}
+
+impl Tally {
+    pub fn ensure_none_failed(&self) -> Result<()> {
+        ensure!(self.sent > 0, "no request was sent");
+        let first = &self.failures[..self.failures.len().min(5)];
+        ensure!(
+            first.is_empty(),
+            "{} of {} requests failed, first {first:?}",
+            self.failures.len(),
+            self.sent
+        );
+        Ok(())
+    }
+}
+
+pub struct Load {
+    tally: Arc<Mutex<Tally>>,
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Load {
+    /// Each request has a connection of its own, so that each is routed afresh.
+    pub fn start(target: SocketAddr, per_second: u32) -> Self {
+        let tally = Arc::new(Mutex::new(Tally::default()));
+        let (stop, mut stopped) = oneshot::channel();
+        let shared = tally.clone();
+        let task = tokio::spawn(async move {
+            let (start, mut in_flight) = (Instant::now(), JoinSet::new());
+            let mut schedule = tokio::time::interval(Duration::from_secs(1) / per_second.max(1));
+            loop {
+                tokio::select! {
+                    _ = schedule.tick() => in_flight.spawn(attempt(target, start.elapsed(), shared.clone())),
+                    _ = &mut stopped => break,
+                };
+                while in_flight.try_join_next().is_some() {}
+            }
+            in_flight.join_all().await;
+        });
+        Self { tally, stop, task }
+    }
+
+    pub fn so_far(&self) -> Tally {
+        self.tally.lock().unwrap().clone()
+    }
+
+    /// Stops sending, and waits for the requests in flight.
+    pub async fn stop(self) -> Result<Tally> {
+        drop(self.stop);
+        self.task.await?;
+        Ok(self.tally.lock().unwrap().clone())
+    }
+}
+
+async fn attempt(target: SocketAddr, left: Duration, tally: Arc<Mutex<Tally>>) {
+    let failure = match request(target, "GET", "/", "", PATIENCE).await {
+        Ok((200, _)) => None,
+        Ok((status, _)) => Some(format!("status {status}")),
+        Err(error) => Some(error.root_cause().to_string()),
+    };
+    let mut tally = tally.lock().unwrap();
+    tally.sent += 1;
+    tally.failures.extend(failure.map(|failure| (left, failure)));
+}
+
+/// One plain HTTP request on a new connection. Returns the status and the body.
+pub async fn request(
+    target: SocketAddr,
+    method: &str,
+    path: &str,
+    body: &str,
+    patience: Duration,
+) -> Result<(u16, String)> {
+    let exchange = async {
+        let stream = TcpStream::connect(target).await?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let request = (http::Request::builder().method(method).uri(path))
+            .header("host", target.to_string())
+            .header("content-type", "application/json")
+            .body(Full::new(Bytes::from(body.to_owned())))?;
+        let answer = async move {
+            let response = sender.send_request(request).await?;
+            let status = response.status().as_u16();
+            let body = response.into_body().collect().await?.to_bytes();
+            anyhow::Ok((status, String::from_utf8_lossy(&body).into_owned()))
+        };
+        tokio::join!(answer, connection).0
+    };
+    let answer = tokio::time::timeout(patience, exchange).await.unwrap_or_else(|late| Err(late.into()));
+    answer.with_context(|| format!("{method} http://{target}{path}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use axum::http::StatusCode;
+    use tokio::sync::Barrier;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn requests_leave_while_earlier_ones_hang_and_failures_count() {
+        const HELD: usize = 5;
+        let (seen, all_arrived) = (Arc::new(AtomicUsize::new(0)), Arc::new(Barrier::new(HELD + 1)));
+        let barrier = all_arrived.clone();
+        let server = axum::Router::new().fallback(async move || {
+            if seen.fetch_add(1, Ordering::SeqCst) >= HELD {
+                return StatusCode::OK;
+            }
+            barrier.wait().await;
+            StatusCode::SERVICE_UNAVAILABLE
+        });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let load = Load::start(listener.local_addr().unwrap(), 100);
+        tokio::spawn(axum::serve(listener, server).into_future());
+
+        all_arrived.wait().await;
+        let tally = load.stop().await.unwrap();
+        assert_eq!(tally.failures.len(), HELD, "{tally:?}");
+        assert!(tally.ensure_none_failed().is_err());
+    }
+}

@@ -1,0 +1,71 @@
+//! The checker that every scenario ends with. It judges predrain's promises from the watches and the audit log.
+//!
+//! It tells predrain's writes from everyone else's, so a scenario may scale, edit and delete freely. What it
+//! cannot know, the scenario declares through `Promises`.
+
+mod budgets;
+mod dips;
+mod record;
+#[cfg(test)]
+mod tests;
+mod traces;
+
+use std::sync::Mutex;
+
+use anyhow::{Result, ensure};
+
+use self::record::Record;
+use crate::harness::api::Api;
+use crate::harness::audit::AuditLog;
+use crate::harness::history::History;
+use crate::harness::wait::{secs, until_within};
+
+#[derive(Clone, Default)]
+struct Waivers {
+    dips: Vec<String>,
+    traces: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Promises(Mutex<Waivers>);
+
+impl Promises {
+    /// The scenario itself takes this workload's pods away: by a rollout, say, or a drain that nothing holds.
+    pub fn may_dip(&self, workload: &str, _because: &str) {
+        self.0.lock().unwrap().dips.push(workload.to_owned());
+    }
+
+    /// predrain's changes to the node, workload or pod of this name may stay.
+    pub fn may_keep_trace(&self, name: &str, _because: &str) {
+        self.0.lock().unwrap().traces.push(name.to_owned());
+    }
+
+    /// Undoing and Events take a moment, so it waits for the promises to be kept.
+    pub(crate) async fn check(&self, api: &Api, history: &History, audit: &AuditLog) -> Result<()> {
+        let waivers = self.0.lock().unwrap().clone();
+        until_within(secs(45), "predrain to keep its promises", async || {
+            history.catch_up(api).await?;
+            let broken =
+                broken(&Record::new(history.changes(), history.power_cuts(), audit.calls()?), &waivers);
+            if !broken.is_empty() {
+                tokio::time::sleep(secs(1)).await;
+            }
+            ensure!(broken.is_empty(), "\n  {}", broken.join("\n  "));
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn broken(record: &Record, waivers: &Waivers) -> Vec<String> {
+    let under = |promise: &str, found: Vec<String>| -> Vec<_> {
+        found.into_iter().map(|finding| format!("{promise}: {finding}")).collect()
+    };
+    [
+        under("No dip", dips::unexcused(record, &waivers.dips)),
+        under("Budgets hold", budgets::bypasses(record)),
+        under("No trace", traces::left(record, &waivers.traces)),
+        under("No finalizers", traces::finalizers(record)),
+    ]
+    .concat()
+}
