@@ -77,9 +77,11 @@ impl<'a> Replay<'a> {
                 workload.object = Some(object);
             }
             "interruptions" if change.deleted || object.phase() == "Ended" => {
-                drop(self.notices.remove(object.uid()))
+                self.notices.remove(object.uid());
             }
-            "interruptions" => drop(self.notices.insert(object.uid(), object.node())),
+            "interruptions" => {
+                self.notices.insert(object.uid(), object.node());
+            }
             _ => return,
         }
         for workload in self.workloads.values_mut() {
