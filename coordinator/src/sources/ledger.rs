@@ -16,6 +16,9 @@ const REPORTED_AT: &str = "predrain.dev/reported-at";
 /// When the source said that the event was over. An event that a person withdrew lacks it, and so stays withdrawn.
 const OVER_AT: &str = "predrain.dev/over-at";
 
+/// Stands for `spec.eventID` where the cloud names no event. Apps then get the object's name, which is new each time.
+const EVENT_KEY: &str = "predrain.dev/event-key";
+
 /// What a queue announces about one run of an instance, and a later start ends.
 const ENDED_BY_A_START: [Source; 4] =
     [Source::AwsQueueSpot, Source::AwsQueueRebalance, Source::AwsLifecycleHook, Source::AwsStateChange];
@@ -100,7 +103,7 @@ impl Ledger {
             .filter(|signal| !previous.signals.contains(signal))
             .filter_map(|signal| self.announce(signal, heard_at));
         let gone = self.of(source).filter(|entry| {
-            over_at(entry).is_none() && entry.spec.event_id.as_deref().is_some_and(|id| reading.rules_out(id))
+            over_at(entry).is_none() && event_id(entry).is_some_and(|id| reading.rules_out(id))
         });
         announced.chain(gone.map(|entry| withdraw(entry, heard_at))).collect()
     }
@@ -113,7 +116,7 @@ impl Ledger {
     }
 
     fn about(&self, signal: &Signal) -> impl Iterator<Item = &Interruption> {
-        self.of(signal.source).filter(|entry| entry.spec.event_id.as_ref() == Some(&signal.event_id))
+        self.of(signal.source).filter(|entry| event_id(entry) == Some(&signal.event_id))
     }
 
     fn is_stale(&self, signal: &Signal, reported: Timestamp) -> bool {
@@ -130,13 +133,16 @@ impl Ledger {
             node_uid: Some(self.node_uid.clone()),
             cause: signal.cause,
             source: Some(signal.source.name().to_owned()),
-            event_id: Some(signal.event_id.clone()),
+            event_id: names_its_events(signal.source).then(|| signal.event_id.clone()),
             noticed_at: Some(noticed_at),
             deadline: deadline(signal.due, None, noticed_at),
             expires_at: signal.expires_at,
             ..InterruptionSpec::default()
         };
         let mut entry = Interruption::new(&self.free_name(signal), spec);
+        if entry.spec.event_id.is_none() {
+            entry.annotations_mut().insert(EVENT_KEY.to_owned(), signal.event_id.clone());
+        }
         if let Some(issued) = signal.issued_at {
             entry.annotations_mut().insert(REPORTED_AT.to_owned(), issued.to_string());
         }
@@ -163,6 +169,18 @@ impl Ledger {
 /// Whether an event ID of this source is never used again, so that its end is final whatever the clocks say.
 fn happens_once(source: Source) -> bool {
     matches!(source, Source::AwsHealth | Source::AzureEventGrid)
+}
+
+fn names_its_events(source: Source) -> bool {
+    use Source::*;
+    matches!(
+        source,
+        AwsMaintenance | AwsQueueSpot | AwsQueueRebalance | AwsHealth | AzureScheduledEvents | AzureEventGrid
+    )
+}
+
+fn event_id(entry: &Interruption) -> Option<&String> {
+    entry.spec.event_id.as_ref().or(entry.annotations().get(EVENT_KEY))
 }
 
 fn deadline(due: Due, stored: Option<Timestamp>, reported: Timestamp) -> Option<Timestamp> {

@@ -1,12 +1,13 @@
 //! Decides what to tell an Auto Scaling lifecycle hook about a drain.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::{Action, Condition, ConditionStatus, Interruption, Phase},
+    api::{Condition, ConditionStatus, Interruption, Phase},
     sources::is_drained,
     time::Moment,
 };
@@ -15,6 +16,13 @@ use crate::{
 pub(crate) const ACTION: &str = "predrain.dev/lifecycle-action";
 /// `Interruption` annotation: what the hook was last told, so that the next leader carries on.
 pub(super) const ANSWER: &str = "predrain.dev/lifecycle-answer";
+
+// The values of `ANSWER`. The last two are final.
+pub(super) const HEARTBEATING: &str = "Heartbeating";
+pub(super) const STALLED: &str = "Stalled";
+pub(super) const AT_LIMIT: &str = "AtLimit";
+pub(super) const COMPLETED: &str = "Completed";
+pub(super) const NOT_ANSWERED: &str = "NotAnswered";
 
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_hours(48);
@@ -27,6 +35,12 @@ pub(crate) struct HookAction {
     pub hook: String,
     pub instance_id: String,
     pub token: Option<String>,
+}
+
+impl fmt::Display for HookAction {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} at the hook {}", self.instance_id, self.hook)
+    }
 }
 
 /// How long a hook waits.
@@ -82,24 +96,25 @@ pub(super) fn next_step(
     }) {
         return Step::AtLimit;
     }
-    if stuck_since(interruption).is_some_and(|since| now.after(since) >= stall_timeout) {
-        Step::Stalled
-    } else {
-        Step::Heartbeat
-    }
+    if is_stalled(interruption, stall_timeout, now) { Step::Stalled } else { Step::Heartbeat }
 }
 
-fn stuck_since(interruption: &Interruption) -> Option<Timestamp> {
-    let status = interruption.status.as_ref();
+fn is_stalled(interruption: &Interruption, stall_timeout: Duration, now: Timestamp) -> bool {
     let progressing = interruption.condition(Condition::PROGRESSING);
-    let awaits_its_turn =
-        status.is_some_and(|status| status.phase == Phase::Pending && status.action == Some(Action::Drain));
-    if awaits_its_turn || progressing.is_some_and(|condition| condition.status == ConditionStatus::True) {
-        return None;
+    if progressing.is_some_and(|condition| condition.status == ConditionStatus::True) {
+        return false;
     }
-    let last_progress = status.and_then(|status| status.last_progress_time);
+    // A stall brings the deadline near, and what that changes in the status is no progress.
+    if answer(interruption) == Some(STALLED) {
+        return true;
+    }
+    let last_progress = interruption.status.as_ref().and_then(|status| status.last_progress_time);
     let turned = progressing.map(|condition| condition.last_transition_time);
-    last_progress.max(turned).max(Some(interruption.noticed_at()))
+    now.after(last_progress.max(turned).unwrap_or_default().max(interruption.noticed_at())) >= stall_timeout
+}
+
+pub(super) fn answer(interruption: &Interruption) -> Option<&str> {
+    interruption.annotations().get(ANSWER).map(String::as_str)
 }
 
 /// Which of a group's termination hooks are predrain's. Completing another program's would cut its work short.
@@ -147,7 +162,6 @@ mod tests {
         };
         drain.status = Some(InterruptionStatus {
             phase,
-            action: Some(Action::Drain),
             conditions: vec![condition],
             last_progress_time: Some(second(100)),
             ..Default::default()
@@ -163,7 +177,7 @@ mod tests {
     fn the_answer_follows_the_drain() {
         for (phase, progressing, now, expected) in [
             (Phase::Draining, true, 1900, Step::Heartbeat),
-            (Phase::Pending, false, 1900, Step::Heartbeat),
+            (Phase::Pending, false, 1900, Step::Stalled),
             (Phase::Draining, false, 699, Step::Heartbeat),
             (Phase::Draining, false, 700, Step::Stalled),
             (Phase::Surging, true, 2980, Step::AtLimit),
@@ -171,6 +185,15 @@ mod tests {
             (Phase::Ended, false, 200, Step::Leave),
         ] {
             assert_eq!(step(&drain(phase, progressing), now), expected, "{phase} at {now}");
+        }
+    }
+
+    #[test]
+    fn a_stall_ends_only_when_the_drain_moves_again() {
+        for (progressing, expected) in [(false, Step::Stalled), (true, Step::Heartbeat)] {
+            let mut drain = drain(Phase::Missed, progressing);
+            drain.annotations_mut().insert(ANSWER.into(), STALLED.into());
+            assert_eq!(step(&drain, 101), expected);
         }
     }
 

@@ -15,10 +15,12 @@ use kube::{
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
 use super::{
-    hook::{self, HookAction, Step, Timeouts},
+    hook::{
+        self, AT_LIMIT, COMPLETED, HEARTBEATING, HookAction, NOT_ANSWERED, STALLED, Step, Timeouts, answer,
+    },
     sdk::{AutoScaling, Receipt},
 };
 use crate::{
@@ -40,12 +42,6 @@ const RETRY: Duration = Duration::from_secs(2);
 const MISSES_ALLOWED: u32 = 5;
 /// An agent sees the state change first. The hook begins once the load balancers have let go, an hour later at most.
 const LONGEST_DEREGISTRATION: Duration = Duration::from_mins(65);
-
-const HEARTBEATING: &str = "Heartbeating";
-const STALLED: &str = "Stalled";
-const AT_LIMIT: &str = "AtLimit";
-const COMPLETED: &str = "Completed";
-const NOT_ANSWERED: &str = "NotAnswered";
 
 type Interruptions = reflector::Store<Interruption>;
 
@@ -113,7 +109,8 @@ impl Lifecycle<'_> {
             }
             sleep(RETRY).await;
         };
-        let completed = join_all(actions.iter().map(|action| self.answer_hook(&drain, action))).await;
+        let completed =
+            join_all(actions.iter().map(|action| Dialogue::new(self, action, &drain).hold(&drain))).await;
         let outcome = if completed.contains(&true) { COMPLETED } else { NOT_ANSWERED };
         while let Some(entry) = drain.latest() {
             if self.note(&entry, outcome, None).await {
@@ -123,7 +120,7 @@ impl Lifecycle<'_> {
         }
     }
 
-    /// An agent can write any annotation, so the instance is always the one behind the `Interruption`'s own node.
+    /// Many may create `Interruption`s, so the instance is always the one behind this one's own node.
     async fn find_actions(&self, entry: &Interruption) -> anyhow::Result<Vec<HookAction>> {
         let Some(Machine::Aws { instance_id }) = self.machine(entry) else { return Ok(Vec::new()) };
         if let Some(action) = queued_action(entry) {
@@ -153,124 +150,6 @@ impl Lifecycle<'_> {
         Machine::of(&node).filter(|_| node.uid() == entry.spec.node_uid)
     }
 
-    /// Returns whether the action was completed.
-    async fn answer_hook(&self, drain: &Drain<'_>, action: &HookAction) -> bool {
-        let mut noted = answer(&drain.first_seen).map(str::to_owned);
-        let (mut timeouts, mut last_heartbeat, mut misses) = (None, None::<Timestamp>, 0);
-        let (mut next_heartbeat, mut next_try) = (Instant::now(), Instant::now());
-        let mut next_description = Instant::now();
-        while let Some(entry) = drain.latest() {
-            if timeouts.is_none() && Instant::now() >= next_description {
-                timeouts = self.describe(&entry, action).await;
-                next_description = Instant::now() + Duration::from_secs(30);
-            }
-            let (now, node_exists) = (Timestamp::now(), self.machine(&entry).is_some());
-            let step = hook::next_step(&entry, node_exists, timeouts, self.options.stall_timeout.0, now);
-            let receipt = match step {
-                Step::Leave => break,
-                _ if Instant::now() < next_try => None,
-                Step::Complete => Some(self.auto_scaling.complete(action).await),
-                Step::Heartbeat if Instant::now() >= next_heartbeat => {
-                    Some(self.auto_scaling.heartbeat(action).await)
-                }
-                Step::Heartbeat | Step::Stalled | Step::AtLimit => None,
-            };
-            match receipt {
-                None => {}
-                Some(Ok(Receipt::Accepted)) if step == Step::Complete => {
-                    let message = format!(
-                        "Completed the lifecycle action of {} at the hook {}",
-                        action.instance_id, action.hook
-                    );
-                    self.store.announce(&entry, Severity::Normal, "LifecycleActionCompleted", &message).await;
-                    return true;
-                }
-                Some(Ok(Receipt::Accepted)) => {
-                    debug!(node = entry.spec.node_name, hook = action.hook, "sent a heartbeat");
-                    (last_heartbeat, misses) = (Some(now), 0);
-                    next_heartbeat = Instant::now() + hook::heartbeat_interval(timeouts);
-                }
-                Some(Ok(Receipt::NotWaiting)) => {
-                    let may_yet_begin = action.token.is_none()
-                        && noted.is_none()
-                        && node_exists
-                        && now.after(entry.noticed_at()) < LONGEST_DEREGISTRATION;
-                    misses += u32::from(!may_yet_begin);
-                    if misses >= MISSES_ALLOWED {
-                        info!(
-                            node = entry.spec.node_name,
-                            hook = action.hook,
-                            "the instance no longer waits at the hook"
-                        );
-                        break;
-                    }
-                    next_try = Instant::now() + RETRY.max(hook::heartbeat_interval(timeouts) / 6);
-                }
-                Some(Err(error)) => {
-                    self.failed(&entry, &error);
-                    if !node_exists
-                        && now.after(entry.noticed_at())
-                            > timeouts.map_or(LONGEST_DEREGISTRATION, |timeouts| timeouts.total)
-                    {
-                        break;
-                    }
-                    next_try = Instant::now() + RETRY;
-                }
-            }
-            self.publish(&entry, action, step, timeouts, last_heartbeat, &mut noted).await;
-            sleep(TICK).await;
-        }
-        false
-    }
-
-    async fn describe(&self, entry: &Interruption, action: &HookAction) -> Option<Timeouts> {
-        let hooks = self.auto_scaling.termination_hooks(&action.group).await;
-        let hooks = hooks.context("heartbeats go every 5 s while the hook's timeout is unknown");
-        let hooks = hooks.inspect_err(|error| self.failed(entry, error)).ok()?;
-        hooks.into_iter().find(|(name, _)| *name == action.hook).map(|(_, timeouts)| timeouts)
-    }
-
-    /// When the answer changes, records it, and moves the deadline to when AWS will now end the instance.
-    async fn publish(
-        &self,
-        entry: &Interruption,
-        action: &HookAction,
-        step: Step,
-        timeouts: Option<Timeouts>,
-        last_heartbeat: Option<Timestamp>,
-        noted: &mut Option<String>,
-    ) {
-        let limit = timeouts.map(|timeouts| entry.noticed_at().plus(timeouts.total));
-        let (answer, deadline, why) = match step {
-            Step::Heartbeat if last_heartbeat.is_some() => (HEARTBEATING, limit, None),
-            Step::Stalled => {
-                let lapse = timeouts
-                    .map(|timeouts| last_heartbeat.unwrap_or(Timestamp::now()).plus(timeouts.heartbeat));
-                (
-                    STALLED,
-                    lapse.min(limit),
-                    Some(format!("the drain has not moved for {}", self.options.stall_timeout)),
-                )
-            }
-            Step::AtLimit => {
-                let total = HumanDuration(timeouts.map(|timeouts| timeouts.total).unwrap_or_default());
-                (AT_LIMIT, limit, Some(format!("AWS waits at most {total} in all")))
-            }
-            _ => return,
-        };
-        if noted.as_deref() == Some(answer) || !self.note(entry, answer, deadline).await {
-            return;
-        }
-        *noted = Some(answer.to_owned());
-        if let Some(why) = why {
-            let message = format!(
-                "Stopped the heartbeats for {} at the hook {}, as {why}. The hook's timeout now ends the instance.",
-                action.instance_id, action.hook
-            );
-            self.store.announce(entry, Severity::Warning, "LifecycleHeartbeatStopped", &message).await;
-        }
-    }
-
     async fn note(&self, entry: &Interruption, answer: &str, deadline: Option<Timestamp>) -> bool {
         let mut patch = json!({"metadata": {"annotations": {hook::ANSWER: answer}}});
         if let Some(deadline) = deadline {
@@ -293,15 +172,161 @@ impl Lifecycle<'_> {
     }
 }
 
+/// The exchange with one hook about one instance.
+struct Dialogue<'a> {
+    lifecycle: &'a Lifecycle<'a>,
+    action: &'a HookAction,
+    timeouts: Option<Timeouts>,
+    /// The answer that the `Interruption` records.
+    noted: Option<String>,
+    last_heartbeat: Option<Timestamp>,
+    misses: u32,
+    next_description: Instant,
+    next_heartbeat: Instant,
+    next_call: Instant,
+}
+
+impl<'a> Dialogue<'a> {
+    fn new(lifecycle: &'a Lifecycle<'a>, action: &'a HookAction, drain: &Drain) -> Self {
+        let now = Instant::now();
+        Self {
+            lifecycle,
+            action,
+            timeouts: None,
+            noted: answer(&drain.first_seen).map(str::to_owned),
+            last_heartbeat: None,
+            misses: 0,
+            next_description: now,
+            next_heartbeat: now,
+            next_call: now,
+        }
+    }
+
+    /// Returns whether the action was completed.
+    async fn hold(mut self, drain: &Drain<'_>) -> bool {
+        let Lifecycle { auto_scaling, options, store, .. } = self.lifecycle;
+        while let Some(entry) = drain.latest().filter(|_| self.misses < MISSES_ALLOWED) {
+            self.learn_timeouts(&entry).await;
+            let node_exists = self.lifecycle.machine(&entry).is_some();
+            let step = hook::next_step(
+                &entry,
+                node_exists,
+                self.timeouts,
+                options.stall_timeout.0,
+                Timestamp::now(),
+            );
+            let now = Instant::now();
+            match step {
+                Step::Leave => break,
+                Step::Complete if now >= self.next_call => {
+                    if self.was_accepted(auto_scaling.complete(self.action).await, &entry, node_exists) {
+                        let message = format!("Completed the lifecycle action of {}", self.action);
+                        store.announce(&entry, Severity::Normal, "LifecycleActionCompleted", &message).await;
+                        return true;
+                    }
+                }
+                Step::Heartbeat if now >= self.next_call.max(self.next_heartbeat) => {
+                    if self.was_accepted(auto_scaling.heartbeat(self.action).await, &entry, node_exists) {
+                        debug!(node = entry.spec.node_name, hook = self.action.hook, "sent a heartbeat");
+                        self.last_heartbeat = Some(Timestamp::now());
+                        self.next_heartbeat = now + hook::heartbeat_interval(self.timeouts);
+                    }
+                }
+                _ => {}
+            }
+            self.publish(&entry, step).await;
+            sleep(TICK).await;
+        }
+        false
+    }
+
+    async fn learn_timeouts(&mut self, entry: &Interruption) {
+        if self.timeouts.is_some() || Instant::now() < self.next_description {
+            return;
+        }
+        self.next_description = Instant::now() + Duration::from_secs(30);
+        let hooks = self.lifecycle.auto_scaling.termination_hooks(&self.action.group).await;
+        match hooks.context("heartbeats go every 5 s while the hook's timeout is unknown") {
+            Ok(hooks) => {
+                self.timeouts = hooks.iter().find(|hook| hook.0 == self.action.hook).map(|hook| hook.1)
+            }
+            Err(error) => self.lifecycle.failed(entry, &error),
+        }
+    }
+
+    /// If not, it also sets when to try again, and counts towards giving up.
+    fn was_accepted(
+        &mut self,
+        receipt: anyhow::Result<Receipt>,
+        entry: &Interruption,
+        node_exists: bool,
+    ) -> bool {
+        let may_yet_begin = self.action.token.is_none()
+            && self.noted.is_none()
+            && Timestamp::now().after(entry.noticed_at()) < LONGEST_DEREGISTRATION;
+        let (counts, pause) = match receipt {
+            Ok(Receipt::Accepted) => {
+                self.misses = 0;
+                return true;
+            }
+            Ok(Receipt::NotWaiting) => {
+                debug!(
+                    node = entry.spec.node_name,
+                    hook = self.action.hook,
+                    "the instance does not wait at the hook"
+                );
+                (!may_yet_begin, RETRY.max(hook::heartbeat_interval(self.timeouts) / 6))
+            }
+            Err(error) => {
+                self.lifecycle.failed(entry, &error);
+                (false, RETRY)
+            }
+        };
+        self.misses += u32::from(counts || !node_exists);
+        self.next_call = Instant::now() + pause;
+        false
+    }
+
+    /// When the answer changes, records it, and moves the deadline to when AWS will now end the instance.
+    async fn publish(&mut self, entry: &Interruption, step: Step) {
+        let limit = self.timeouts.map(|timeouts| entry.noticed_at().plus(timeouts.total));
+        let (answer, deadline, why) = match (step, self.timeouts) {
+            (Step::Heartbeat, _) if self.last_heartbeat.is_some() => (HEARTBEATING, limit, None),
+            (Step::Stalled, timeouts) => {
+                let since = self.last_heartbeat.unwrap_or(Timestamp::now());
+                let why = format!("the drain has not moved for {}", self.lifecycle.options.stall_timeout);
+                (STALLED, timeouts.map(|timeouts| since.plus(timeouts.heartbeat)).min(limit), Some(why))
+            }
+            (Step::AtLimit, Some(timeouts)) => {
+                (AT_LIMIT, limit, Some(format!("AWS waits at most {} in all", HumanDuration(timeouts.total))))
+            }
+            _ => return,
+        };
+        if self.noted.as_deref() == Some(answer) {
+            return;
+        }
+        if !self.lifecycle.note(entry, answer, deadline).await {
+            return sleep(RETRY).await;
+        }
+        self.noted = Some(answer.to_owned());
+        if let Some(why) = why {
+            let message = format!(
+                "Stopped the heartbeats for {}, as {why}. Its timeout now ends the instance.",
+                self.action
+            );
+            self.lifecycle
+                .store
+                .announce(entry, Severity::Warning, "LifecycleHeartbeatStopped", &message)
+                .await;
+        }
+    }
+}
+
 fn queued_action(entry: &Interruption) -> Option<HookAction> {
     let action = entry.annotations().get(hook::ACTION)?;
     serde_json::from_str(action)
         .ok()
         .filter(|_| entry.spec.source.as_deref() == Some(Source::AwsLifecycleHook.name()))
-}
-
-fn answer(entry: &Interruption) -> Option<&str> {
-    entry.annotations().get(hook::ANSWER).map(String::as_str)
 }
 
 fn strip(entry: &mut Interruption) {

@@ -88,10 +88,12 @@ fn a_restarted_agent_does_not_move_a_relative_deadline() {
 
 #[test]
 fn an_event_with_no_id_of_its_own_can_happen_again() {
-    let (mut ledger, signals) = (Ledger::empty(), [event("same", Due::Started)]);
-    ledger.poll(&signals, 0);
-    ledger.poll(&[], 10);
-    ledger.poll(&signals, 20);
+    let (mut ledger, source, idle) = (Ledger::empty(), Source::GcpMaintenanceEvent, Reading::default());
+    let migration = Reading::of(Signal::new(source, "MIGRATE", Cause::Freeze, Due::Started));
+    for (now, reading) in [(0, &migration), (5, &migration), (10, &idle), (20, &migration)] {
+        ledger.apply(ledger.follow(source, &idle, reading, second(now)));
+    }
+    assert!(ledger.entries.iter().all(|entry| entry.spec.event_id.is_none()));
     assert_eq!((ledger.entries.len(), ledger.deadlines()), (2, vec![Some(second(20))]));
 }
 
