@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::harness::{Lab, Scenario};
 use crate::host::shell::Run;
-use crate::host::{Host, os, tools};
+use crate::host::{Host, emulators, os, tools};
 use crate::{images, product, runner, scenarios, worker};
 
 /// Builds predrain, and runs it on a real Kubernetes cluster on this machine
@@ -86,6 +86,11 @@ async fn run(command: Command) -> Result<ExitCode> {
             let scenarios = select(&filters)?;
             if filters.is_empty() && !host.is_prepared() {
                 product::unit_tests(&host).await?;
+            }
+            if !host.is_prepared()
+                && scenarios.iter().any(|scenario| scenario.name.contains(emulators::TOPIC))
+            {
+                emulators::fetch(&host).await?;
             }
             prepare(&host).await?;
             // Scenarios mostly wait, so there can be more clusters than cores.

@@ -1,6 +1,10 @@
 //! Stand-in metadata services. All nodes ask at one address, and each gets its own machine's answers.
 
+pub mod autoscaling;
 pub mod aws;
+pub mod azure;
+pub mod gcp;
+pub mod queues;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,6 +17,8 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
 use self::aws::Aws;
+use self::azure::Azure;
+use self::gcp::Gcp;
 use crate::cluster::{NODES, node_address};
 
 pub const PORT: u16 = 7000;
@@ -25,12 +31,14 @@ pub trait PowerSwitch: Send + Sync + 'static {
 struct Machine {
     node: &'static str,
     aws: Aws,
+    azure: Azure,
+    gcp: Gcp,
 }
 
 impl Machine {
     /// The clouds' paths don't overlap, so a machine answers as all of them. Its provider id picks one.
     fn router(&self) -> Router {
-        self.aws.router()
+        self.aws.router().merge(self.azure.router()).merge(self.gcp.router())
     }
 }
 
@@ -39,12 +47,36 @@ pub struct Clouds(Vec<Machine>);
 impl Clouds {
     pub fn new(power: impl PowerSwitch) -> Self {
         let power: Arc<dyn PowerSwitch> = Arc::new(power);
-        Self(NODES.map(|node| Machine { node, aws: Aws::new(node, power.clone()) }).into())
+        Self(
+            NODES
+                .map(|node| Machine {
+                    node,
+                    aws: Aws::new(node, power.clone()),
+                    azure: Azure::new(node),
+                    gcp: Gcp::new(),
+                })
+                .into(),
+        )
     }
 
     /// Every node starts as an EC2 instance.
     pub fn aws(&self, node: &str) -> &Aws {
         &self.machine(node).aws
+    }
+
+    /// For a node that has `azure::provider_id`.
+    pub fn azure(&self, node: &str) -> &Azure {
+        &self.machine(node).azure
+    }
+
+    /// For a node that has `gcp::provider_id`.
+    pub fn gcp(&self, node: &str) -> &Gcp {
+        &self.machine(node).gcp
+    }
+
+    /// Takes the machine away at a time that its cloud has announced.
+    pub fn power_off_at(&self, node: &str, deadline: jiff::Timestamp) {
+        self.machine(node).aws.power_off_at(deadline);
     }
 
     fn machine(&self, node: &str) -> &Machine {

@@ -172,6 +172,20 @@ impl Lab {
         Ok(calls.into_iter().filter(|call| call.user != User::Kubernetes.name()).collect())
     }
 
+    /// The cluster's folder, for logs and other files that go with it.
+    pub fn folder(&self) -> std::path::PathBuf {
+        self.cluster.folder()
+    }
+
+    /// The API as the holder of a service account's token sees it.
+    pub async fn with_token(&self, token: &str) -> Result<Api> {
+        let file = kube::config::Kubeconfig::read_from(self.cluster.kubeconfig(User::Scenario))?;
+        let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await?;
+        config.auth_info =
+            kube::config::AuthInfo { token: Some(token.to_owned().into()), ..Default::default() };
+        Api::new(config)
+    }
+
     pub fn repository(&self) -> &Path {
         &self.cluster.host.repository
     }

@@ -1,5 +1,6 @@
 //! The machine that the lab runs on: its folders, its programs and its privileges.
 
+pub mod emulators;
 pub mod os;
 pub mod shell;
 pub mod tools;
