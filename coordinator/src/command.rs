@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use crate::{config::Config, telemetry};
+use crate::{config::Config, snapshot::Key, telemetry};
 
 /// Starts a pod's replacement before its node goes away.
 #[derive(Parser)]
@@ -21,6 +21,12 @@ enum Command {
         /// The configuration that the chart renders from its values.
         #[arg(long)]
         config: PathBuf,
+        /// The pod that this replica runs in.
+        #[arg(long, env = "POD_NAME")]
+        pod: String,
+        /// That pod's namespace, which holds the Lease.
+        #[arg(long, env = "POD_NAMESPACE")]
+        pod_namespace: String,
     },
     /// Run the agent of one node (the chart does this).
     Agent {
@@ -48,10 +54,11 @@ pub fn run() -> ExitCode {
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Controller { config } => {
+        Command::Controller { config, pod, pod_namespace } => {
             let config = Config::load(&config)?;
             telemetry::start_logging(&config.log);
-            anyhow::bail!("this build has no controller")
+            block_on(crate::controller::run(config, Key::new(&pod_namespace, &pod)))
+                .map(|()| ExitCode::SUCCESS)
         }
         Command::Agent { config, node } => {
             let config = Config::load(&config)?;

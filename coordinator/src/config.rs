@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::Selector;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::{
     api::{Action, Cause},
     notifications::Notifications,
+    snapshot::{Selector, Snapshot},
     sources::options,
     time::HumanDuration,
 };
@@ -152,6 +152,13 @@ impl Config {
         ensure!(!config.limits.surge_age.0.is_zero(), "limits.surgeAge: must be longer than 0s");
         config.notifications.validate()?;
         Ok(config)
+    }
+
+    /// Whether annotations count in this namespace. Elsewhere, pods are evicted as if they had none.
+    pub fn covers(&self, snapshot: &Snapshot, namespace: &str) -> bool {
+        let selector = &self.limits.namespace_selector;
+        selector.is_empty()
+            || snapshot.namespaces.named("", namespace).is_some_and(|found| selector.selects(&found.labels))
     }
 
     pub fn policy_for(&self, cause: Cause) -> Policy {

@@ -261,6 +261,11 @@ impl Interruption {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }
 
+    /// Whether it was withdrawn before it was first seen, as when an event's end overtakes its announcement.
+    pub fn came_withdrawn(&self) -> bool {
+        self.status.is_none() && self.spec.withdrawn
+    }
+
     pub fn noticed_at(&self) -> Timestamp {
         let created = self.metadata.creation_timestamp.as_ref().map(|time| time.0);
         self.spec.noticed_at.or(created).unwrap_or_default()

@@ -1,0 +1,361 @@
+//! Making one change. Every write names the UID or the version that the planner saw, and its answer goes into the cache.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use kube::{
+    Api, Client,
+    api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions},
+    core::DynamicObject,
+};
+use serde_json::{Value, json};
+
+use super::{Cache, hook::Hooks};
+use crate::{
+    api::{
+        Interruption, MANAGER, Surge,
+        marks::{self, Detachment, HookOutcome},
+    },
+    planner::{Change, Note, Reliance, Request},
+    snapshot::{Meta, OwnerKind, Pod, Uid, Workload},
+    time::Moment,
+};
+
+/// An owner's status changes its version all the time, and such a conflict needs no new plan.
+const SCALE_TRIES: usize = 3;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The API server said no, and would again.
+    #[error("{0}")]
+    Refused(String),
+    /// The plan was made from objects that have changed since.
+    #[error("{0}")]
+    Outdated(String),
+    /// A hook that is still working.
+    #[error("{0}")]
+    NotYet(String),
+    /// The write may or may not have happened.
+    #[error("{0}")]
+    Broken(String),
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => match status.code {
+                404 | 409 => Failure::Outdated(status.message),
+                400 | 403 | 405 | 422 => Failure::Refused(status.message),
+                _ => Failure::Broken(status.message),
+            },
+            other => Failure::Broken(format!("{:#}", anyhow::Error::from(other))),
+        }
+    }
+}
+
+impl From<serde_json::Error> for Failure {
+    fn from(error: serde_json::Error) -> Self {
+        Failure::Broken(error.to_string())
+    }
+}
+
+type Done = Result<(), Failure>;
+
+pub struct Writer {
+    client: Client,
+    cache: Cache,
+    hooks: Hooks,
+}
+
+impl Writer {
+    pub fn new(client: Client, cache: Cache) -> anyhow::Result<Self> {
+        Ok(Self { client, hooks: Hooks::new(cache.clone())?, cache })
+    }
+
+    /// May return a note on something that only the answer has shown.
+    pub async fn make(&self, Change { subject, request, .. }: &Change) -> Result<Option<Note>, Failure> {
+        match request {
+            Request::MarkNode { marks: ours, unschedulable, taints, exclude_from_load_balancers } => {
+                let ours = ours.as_ref().map(serde_json::to_string).transpose()?;
+                let mut patch = json!({
+                    "metadata": {"resourceVersion": subject.version.to_string(), "annotations": {marks::NODE_MARKS: ours}},
+                    "spec": {"unschedulable": unschedulable.then_some(true), "taints": (!taints.is_empty()).then_some(taints)},
+                });
+                if let Some(excluded) = exclude_from_load_balancers {
+                    patch["metadata"]["labels"] =
+                        json!({marks::EXCLUDE_FROM_LOAD_BALANCERS: excluded.then_some(MANAGER)});
+                }
+                let nodes = Api::<core::Node>::all(self.client.clone());
+                let node = nodes.patch(&subject.key.name, &patching(), &Patch::Merge(patch)).await?;
+                self.cache.update(|snapshot| snapshot.nodes.refresh(node.into()));
+            }
+            Request::Tell { notice, forget_hook } => {
+                let mut annotations =
+                    json!({marks::NOTICE: notice.as_ref().map(serde_json::to_string).transpose()?});
+                if *forget_hook {
+                    annotations[marks::HOOK] = Value::Null;
+                }
+                self.patch_pod(subject, json!({"annotations": annotations})).await?;
+            }
+            Request::CallHook { address, notice, known } => {
+                let answer = self.hooks.call(subject, *address, notice).await;
+                if answer.outcome == *known {
+                    return Err(Failure::NotYet(answer.message));
+                }
+                self.patch_pod(
+                    subject,
+                    json!({"annotations": {marks::HOOK: answer.outcome.map(HookOutcome::as_str)}}),
+                )
+                .await?;
+                return Ok(answer.note(subject));
+            }
+            Request::SaveSurge(surge) => self.save_surge(surge).await?,
+            Request::DeleteSurge { surge, .. } => {
+                self.surges(surge).delete(&surge.key.name, &only_as_seen(surge)).await?;
+                self.cache.update(|snapshot| snapshot.surges.remove(&surge.key, &surge.uid));
+            }
+            Request::Scale { kind, generation, replicas } => {
+                self.scale(subject, kind, *generation, *replicas).await?
+            }
+            Request::ReleaseFields { kind } => self.release_fields(subject, kind).await?,
+            Request::Detach { from, surge } => self.patch_pod(subject, detaching(from, surge)?).await?,
+            Request::Reattach { to, surge } => {
+                self.patch_pod(subject, reattaching(to, surge.as_ref())).await?
+            }
+            Request::MarkSurplus(marked) => {
+                self.patch_pod(
+                    subject,
+                    json!({"annotations": {marks::DELETION_COST: marked.then_some(marks::SURPLUS_COST)}}),
+                )
+                .await?;
+            }
+            Request::Evict(reliance) => self.evict(subject, reliance.as_ref()).await?,
+            Request::DeletePod => {
+                self.pods(subject).delete(&subject.key.name, &only_this(subject)).await?;
+                self.note_terminating(subject);
+            }
+            Request::SaveStatus { before, status } => {
+                let next = Interruption { status: Some((**status).clone()), ..(**before).clone() };
+                let saved = Api::all(self.client.clone())
+                    .replace_status(&subject.key.name, &posting(), &next)
+                    .await?;
+                self.cache.update(|snapshot| snapshot.interruptions.refresh(saved.into()));
+            }
+            Request::DeleteInterruption => {
+                Api::<Interruption>::all(self.client.clone())
+                    .delete(&subject.key.name, &only_this(subject))
+                    .await?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn pods(&self, beside: &Meta) -> Api<core::Pod> {
+        Api::namespaced(self.client.clone(), &beside.key.namespace)
+    }
+
+    fn surges(&self, beside: &Meta) -> Api<Surge> {
+        Api::namespaced(self.client.clone(), &beside.key.namespace)
+    }
+
+    fn owners(&self, beside: &Meta, kind: &OwnerKind) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), &beside.key.namespace, &kind.resource)
+    }
+
+    async fn patch_pod(&self, pod: &Meta, mut metadata: Value) -> Done {
+        // A UID cannot be changed, so this fails on another pod of the same name.
+        metadata["uid"] = pod.uid.as_str().into();
+        let patched = self
+            .pods(pod)
+            .patch(&pod.key.name, &patching(), &Patch::Strategic(json!({"metadata": metadata})))
+            .await?;
+        self.cache.update(|snapshot| snapshot.pods.refresh(patched.into()));
+        Ok(())
+    }
+
+    async fn save_surge(&self, surge: &Surge) -> Done {
+        let meta = Meta::from(&surge.metadata);
+        let saved = match surge.metadata.resource_version {
+            Some(_) => self.surges(&meta).replace(&meta.key.name, &posting(), surge).await,
+            None => self.surges(&meta).create(&posting(), surge).await,
+        };
+        if surge.metadata.resource_version.is_some()
+            && matches!(&saved, Err(kube::Error::Api(status)) if status.is_not_found())
+        {
+            self.cache.update(|snapshot| snapshot.surges.remove(&meta.key, &meta.uid));
+        }
+        let saved = saved?;
+        self.cache.update(|snapshot| snapshot.surges.put(saved.into()));
+        Ok(())
+    }
+
+    fn remember_owner(&self, kind: &Arc<OwnerKind>, object: DynamicObject) -> Result<Workload, Failure> {
+        let workload = Workload::of_kind(kind, object)?;
+        self.cache.update(|snapshot| snapshot.table_for(&workload).refresh(workload.clone()));
+        Ok(workload)
+    }
+
+    async fn read_owner(&self, owner: &Meta, kind: &Arc<OwnerKind>) -> Result<Workload, Failure> {
+        self.remember_owner(kind, self.owners(owner, kind).get(&owner.key.name).await?)
+    }
+
+    async fn scale(&self, owner: &Meta, kind: &Arc<OwnerKind>, generation: i64, replicas: u32) -> Done {
+        let mut version = owner.version;
+        for _ in 0..SCALE_TRIES {
+            let patch =
+                json!({"metadata": {"resourceVersion": version.to_string()}, "spec": {"replicas": replicas}});
+            match self
+                .owners(owner, kind)
+                .patch_scale(&owner.key.name, &patching(), &Patch::Merge(patch))
+                .await
+            {
+                Ok(_) => {
+                    // The write is done. If this fails, the planner asks for it again.
+                    let _ = self.release_fields(owner, kind).await;
+                    return Ok(());
+                }
+                Err(kube::Error::Api(status)) if status.is_conflict() => {
+                    match self.read_owner(owner, kind).await? {
+                        current if current.generation == generation && current.meta.uid == owner.uid => {
+                            version = current.meta.version
+                        }
+                        _ => break,
+                    }
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(Failure::Outdated("the workload has changed".into()))
+    }
+
+    async fn release_fields(&self, owner: &Meta, kind: &Arc<OwnerKind>) -> Done {
+        let api = self.owners(owner, kind);
+        let object = api.get(&owner.key.name).await?;
+        let entries = object.metadata.managed_fields.clone().unwrap_or_default();
+        self.remember_owner(kind, object)?;
+        let Some(index) = entries.iter().position(|entry| entry.manager.as_deref() == Some(MANAGER)) else {
+            return Ok(());
+        };
+        let entry = format!("/metadata/managedFields/{index}");
+        let removal = match entries.len() {
+            // An empty list means "unchanged", and a list of one empty entry means "none".
+            1 => json!({"op": "replace", "path": entry, "value": {}}),
+            _ => json!({"op": "remove", "path": entry}),
+        };
+        let patch = json!([{"op": "test", "path": format!("{entry}/manager"), "value": MANAGER}, removal]);
+        match api
+            .patch(&owner.key.name, &patching(), &Patch::<()>::Json(serde_json::from_value(patch)?))
+            .await
+        {
+            Ok(patched) => self.remember_owner(kind, patched).map(drop),
+            // The entries are sorted by time, so any other write can move ours and fail the test.
+            Err(kube::Error::Api(status)) if status.code == 422 => Err(Failure::Outdated(status.message)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn evict(&self, pod: &Meta, reliance: Option<&Reliance>) -> Done {
+        if let Some(reliance) = reliance {
+            self.recheck(reliance).await?;
+        }
+        let params = EvictParams { delete_options: Some(only_this(pod)), ..EvictParams::default() };
+        match self.pods(pod).evict(&pod.key.name, &params).await {
+            Ok(_) => {
+                self.note_terminating(pod);
+                Ok(())
+            }
+            // Two budgets on one pod give a 500, and will every time.
+            Err(kube::Error::Api(status))
+                if status.code == 429 || status.message.contains("PodDisruptionBudget") =>
+            {
+                let causes = status
+                    .details
+                    .iter()
+                    .flat_map(|details| &details.causes)
+                    .map(|cause| cause.message.as_str());
+                Err(Failure::Refused(
+                    std::iter::once(status.message.as_str()).chain(causes).collect::<Vec<_>>().join(" "),
+                ))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn recheck(&self, reliance: &Reliance) -> Done {
+        let still_ready = reliance.ready_pods.iter().map(|seen| async {
+            let pod = Pod::from(self.pods(seen).get(&seen.key.name).await?);
+            let is_ready = pod.is_ready() && pod.meta.uid == seen.uid;
+            self.cache.update(|snapshot| snapshot.pods.refresh(pod));
+            Ok::<_, Failure>(is_ready)
+        });
+        let (owner, ready) = tokio::try_join!(
+            self.read_owner(&reliance.workload, &reliance.kind),
+            futures::future::try_join_all(still_ready)
+        )?;
+        if owner.generation == reliance.generation && !ready.contains(&false) {
+            Ok(())
+        } else {
+            Err(Failure::Outdated("the replacement or its owner has changed".into()))
+        }
+    }
+
+    /// An eviction's answer has no pod in it, and the next plan must not count on this one.
+    fn note_terminating(&self, evicted: &Meta) {
+        self.cache.update(|snapshot| {
+            if let Some(mut pod) =
+                snapshot.pods.get(&evicted.key).filter(|pod| pod.meta.uid == evicted.uid).cloned()
+            {
+                pod.meta.deleting.get_or_insert(Timestamp::now().plus(pod.grace));
+                snapshot.pods.refresh(pod);
+            }
+        });
+    }
+}
+
+/// The `Surge` is the controller, so that budgets and `kubectl drain` go on working. The workload is a second owner,
+/// so that the pod outlives a `Surge` that someone deletes.
+fn detaching(from: &Detachment, surge: &Meta) -> serde_json::Result<Value> {
+    let workload = &from.workload;
+    let mut owners = vec![
+        json!({"apiVersion": "predrain.dev/v1alpha1", "kind": "Surge", "name": &*surge.key.name, "uid": surge.uid.as_str(), "controller": true}),
+        json!({"apiVersion": workload.api_version, "kind": workload.kind, "name": workload.name, "uid": workload.uid, "controller": false}),
+    ];
+    if workload.uid != from.replica_set_uid {
+        owners.push(json!({"$patch": "delete", "uid": from.replica_set_uid}));
+    }
+    let annotations = json!({marks::DETACHED_FROM: serde_json::to_string(from)?});
+    Ok(json!({"labels": {&from.label: null}, "annotations": annotations, "ownerReferences": owners}))
+}
+
+fn reattaching(to: &Detachment, surge: Option<&Uid>) -> Value {
+    let set = json!({
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": to.replica_set, "uid": to.replica_set_uid,
+        "controller": true, "blockOwnerDeletion": true,
+    });
+    let ours = surge
+        .map(Uid::as_str)
+        .into_iter()
+        .chain([to.workload.uid.as_str()])
+        .filter(|uid| *uid != to.replica_set_uid);
+    let owners: Vec<_> = ours.map(|uid| json!({"$patch": "delete", "uid": uid})).chain([set]).collect();
+    json!({"labels": {&to.label: to.value}, "annotations": {marks::DETACHED_FROM: null}, "ownerReferences": owners})
+}
+
+fn patching() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+}
+
+pub fn posting() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
+}
+
+fn only_this(object: &Meta) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { uid: Some(object.uid.to_string()), resource_version: None })
+}
+
+fn only_as_seen(object: &Meta) -> DeleteParams {
+    let (uid, resource_version) = (Some(object.uid.to_string()), Some(object.version.to_string()));
+    DeleteParams::default().preconditions(Preconditions { uid, resource_version })
+}

@@ -1,0 +1,167 @@
+//! Evicting each pod when its turn has come, or saying what it waits for.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    Change, Note, Plan, Reason, Reliance, Request,
+    departure::{self, Departure, Departures, Overdue, Stage},
+    surge::{Surges, Verdict},
+    tell,
+    view::View,
+    waiting::{Awaited, Waiting},
+};
+use crate::{
+    settings::{OnDeadline, Treatment},
+    snapshot::{DO_NOT_DISRUPT, PodState, Step, Uid},
+    time::Moment,
+};
+
+/// How long past its grace period a pod may take to disappear before it counts as stuck.
+const REMOVAL_SLACK: Duration = Duration::from_secs(30);
+
+/// An entry for every pod that keeps its node from being drained.
+pub type Waits = BTreeMap<Uid, Waiting>;
+
+pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Plan) -> Waits {
+    let awaited = || departures.iter().filter(|departure| is_awaited(departure));
+    let mut turns = BTreeMap::<&str, Stage>::new();
+    // A pod that cannot be removed has stopped running, and holds up nothing.
+    for departure in awaited().filter(|departure| !is_stuck_terminating(view, departure)) {
+        let turn = turns.entry(departure.doom.node.name()).or_insert(departure.stage);
+        *turn = departure.stage.min(*turn);
+    }
+
+    let mut waits = Waits::new();
+    for departure in awaited() {
+        let pod = departure.pod;
+        let verdict = surges.verdicts.get(&pod.meta.uid);
+        let its_turn = turns.get(departure.doom.node.name()).is_none_or(|turn| departure.stage <= *turn);
+        let waiting = obstacle(view, departure, verdict, its_turn).unwrap_or_else(|| {
+            plan.notes.extend(unfinished_business(view, departure, verdict));
+            evict(view, departure, verdict, plan)
+        });
+        waits.insert(pod.meta.uid.clone(), waiting);
+    }
+    waits
+}
+
+fn is_awaited(departure: &Departure) -> bool {
+    // Like `kubectl drain`, a drain clears finished pods away, but for those that were waited for.
+    let cleared_away = departure.doom.evict
+        && departure.treatment == Treatment::Evict
+        && departure.pod.meta.deleting.is_none();
+    departure.is_leaving() && (departure.pod.state != PodState::Finished || cleared_away)
+}
+
+fn is_stuck_terminating(view: &View, departure: &Departure) -> bool {
+    departure.pod.meta.deleting.is_some_and(|end| view.reached(end.plus(REMOVAL_SLACK)))
+}
+
+fn obstacle(
+    view: &View,
+    departure: &Departure,
+    verdict: Option<&Verdict>,
+    its_turn: bool,
+) -> Option<Waiting> {
+    let Departure { pod, doom, .. } = departure;
+    if is_stuck_terminating(view, departure) {
+        let cause =
+            if doom.node.ready { "a finalizer or the kubelet holds it" } else { "its node is not Ready" };
+        return Some(Awaited::Removal.because(format!("its grace period is over, but {cause}")));
+    }
+    if pod.meta.deleting.is_some() {
+        return Some(Awaited::Shutdown.because("shutting down"));
+    }
+    if departure.awaits_cordon(view) {
+        return Some(Awaited::Cordon.because("waiting for the node's cordon"));
+    }
+    if departure.overdue == Some(Overdue::CutOff) {
+        return None;
+    }
+    if departure.treatment == Treatment::WaitCompleted {
+        return Some(Awaited::Completion.because("waiting for it to complete"));
+    }
+    if departure.overdue.is_none() {
+        if let Some(Verdict::Wait(waiting)) = verdict {
+            return Some(waiting.clone());
+        }
+        if let Some(waiting) = tell::waiting(view, departure) {
+            return Some(waiting);
+        }
+    }
+    if doom.evict && pod.is_active() && departure::asks_not_to_be_disrupted(view, pod) {
+        return Some(Awaited::Permission.because(format!("it has the annotation {DO_NOT_DISRUPT}")));
+    }
+    (doom.evict && !its_turn)
+        .then(|| Awaited::EarlierPods.because("waiting for the pods before it in the drain order"))
+}
+
+/// Says what a pod that ran out of time goes without.
+fn unfinished_business(view: &View, departure: &Departure, verdict: Option<&Verdict>) -> Vec<Note> {
+    let Departure { pod, workload, doom, .. } = departure;
+    let (reason, limit) = match departure.overdue {
+        Some(Overdue::CutOff) => (Reason::CutOffReached, "Its cut-off has come"),
+        Some(Overdue::Timeout) => (Reason::SurgeTimedOut, "Its timeout has passed"),
+        Some(Overdue::HoldEnded) => (Reason::SurgeTimedOut, "The drainer would give up on a longer wait"),
+        None => return Vec::new(),
+    };
+    let mut notes = Vec::new();
+    if let Some(Verdict::Wait(waiting)) = verdict {
+        let message = format!("{limit}, so pod {} goes while still {}", pod.name(), waiting.message);
+        notes.push(Note::on_owner(*workload, pod, reason, message).once_for(&pod.meta.uid));
+    }
+    if tell::listens(view, departure) && tell::is_still_working(pod) {
+        let answer = view
+            .snapshot
+            .setback(&pod.meta.uid, Step::CallHook)
+            .map_or("no answer yet", |setback| &setback.message);
+        let message = format!("{limit} before the app was ready to go: {answer}");
+        notes.push(Note::on_pod(pod, Reason::HookNotReady, message).once_for(&doom.ruling.meta.uid));
+    }
+    notes
+}
+
+fn evict(view: &View, departure: &Departure, verdict: Option<&Verdict>, plan: &mut Plan) -> Waiting {
+    let Departure { pod, doom, .. } = departure;
+    if !doom.evict {
+        return Awaited::OtherDrainer.because("ready to go; waiting for the drainer to evict it");
+    }
+    let refusal = view.snapshot.refusal(&pod.meta.uid, Step::Evict);
+    let overrides_budget = departure.settings.on_deadline == OnDeadline::Delete
+        && departure.overdue == Some(Overdue::CutOff)
+        && doom.ruling.spec.cause.is_fatal();
+    if let Some(refusal) = refusal.filter(|_| overrides_budget) {
+        let message =
+            format!("Deleted pod {} as on-deadline asks; its eviction was refused: {refusal}", pod.name());
+        let note = Note::on_owner(departure.workload, pod, Reason::DeletedPastBudget, message);
+        plan.changes.push(Change::new(&pod.meta, Request::DeletePod).noting([note]));
+        return Awaited::Eviction.because("being deleted");
+    }
+
+    let reliance: Option<&Reliance> = match verdict {
+        Some(Verdict::Replaced(reliance)) if departure.overdue.is_none() => Some(reliance),
+        _ => None,
+    };
+    let note = Note::on_pod(
+        pod,
+        Reason::Evicted,
+        format!("Evicted for {} of {}", doom.ruling.spec.cause, doom.node.name()),
+    );
+    let change = Change::new(&pod.meta, Request::Evict(reliance.cloned())).noting([note]);
+    plan.changes.push(match reliance {
+        Some(reliance) => change.in_lane_of(&reliance.workload),
+        None => change,
+    });
+
+    let Some(setback) = view.snapshot.setback(&pod.meta.uid, Step::Evict).filter(|setback| setback.refused)
+    else {
+        return Awaited::Eviction.because("being evicted");
+    };
+    // A budget often needs a moment to count the replacement.
+    if view.reached(setback.since.plus(Duration::from_secs(2))) {
+        plan.notes.push(
+            Note::on_pod(pod, Reason::EvictionRefused, &setback.message).once_for(&doom.ruling.meta.uid),
+        );
+    }
+    Awaited::Budget.because(format!("its eviction was refused: {}", setback.message))
+}

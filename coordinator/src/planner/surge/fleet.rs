@@ -1,0 +1,156 @@
+//! One workload's pods, sorted into those that are safe, those that must move, and those on their way.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::{Choice, assess, record, scale};
+use crate::{
+    api::{Surge, SurgeSpec},
+    planner::{
+        departure::{self, Departure},
+        doom::Dooms,
+        tell,
+        view::View,
+    },
+    snapshot::{Pod, Whole, Workload},
+    time::Moment,
+};
+
+pub struct Fleet<'a> {
+    pub workload: &'a Workload,
+    /// The workload and the owners below it.
+    pub family: Vec<&'a Workload>,
+    pub stored: Option<&'a Whole<Surge>>,
+    /// The active pods, in the order in which they should leave.
+    pub members: Vec<Member<'a>>,
+    pub terminating: Vec<&'a Pod>,
+    /// How the Ready pods that must move can be replaced. `None` if there are none.
+    pub choice: Option<Result<Choice, String>>,
+}
+
+pub struct Member<'a> {
+    pub pod: &'a Pod,
+    /// Its ReplicaSet, or whatever made it.
+    pub set: Option<&'a Workload>,
+    /// Set if it is on a node that pods are leaving, or is to leave by itself.
+    pub departure: Option<Departure<'a>>,
+    /// Ready, on a node that is Ready.
+    pub serving: bool,
+    /// Serving for `minReadySeconds`.
+    pub proven: bool,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn muster(view: &View<'a>, dooms: &Dooms<'a>, workload: &'a Workload) -> Self {
+        let snapshot = view.snapshot;
+        let (active, others): (Vec<_>, Vec<_>) =
+            snapshot.pods_of(workload).into_iter().partition(|pod| pod.is_active());
+        let member = |pod: &'a Pod| {
+            let set = snapshot.creator_of(pod);
+            let min_ready = set.map_or(workload.min_ready, |set| set.min_ready.max(workload.min_ready));
+            let serving = pod.is_ready() && snapshot.node_of(pod).is_some_and(|node| node.ready);
+            let proven = serving
+                && (min_ready.is_zero()
+                    || pod.ready_since().is_some_and(|since| view.reached(since.plus(min_ready))));
+            let departure =
+                dooms.of(pod).filter(|doom| doom.surge).and_then(|_| Departure::of(view, dooms, pod));
+            Member { pod, set, departure, serving, proven }
+        };
+        let mut members: Vec<_> = active.into_iter().map(member).collect();
+        members.sort_by_cached_key(|Member { pod, departure, .. }| {
+            let held = tell::is_still_working(pod) || departure::asks_not_to_be_disrupted(view, pod);
+            let turn = departure.as_ref().map(|found| {
+                (found.overdue.is_none(), held, found.stage, found.cut_off.unwrap_or(Timestamp::MAX))
+            });
+            (turn, Reverse(pod.detached.is_some()), pod.meta.created, pod.meta.key.clone())
+        });
+        let mut fleet = Self {
+            workload,
+            family: snapshot.family_of(workload),
+            stored: record::stored(snapshot, workload),
+            members,
+            terminating: others.into_iter().filter(|pod| pod.meta.deleting.is_some()).collect(),
+            choice: None,
+        };
+        let pods: Vec<_> = fleet.ready_movers().map(|(member, _)| member.pod).collect();
+        let choice = fleet.ready_movers().next().map(|(_, first)| assess(snapshot, &pods, &first.settings));
+        fleet.choice = choice;
+        fleet
+    }
+
+    /// The pods that must move and that someone would miss.
+    pub fn ready_movers(&self) -> impl Iterator<Item = (&Member<'a>, &Departure<'a>)> {
+        self.members
+            .iter()
+            .filter(|member| member.serving)
+            .filter_map(|member| Some((member, member.mover()?)))
+    }
+
+    pub fn attached(&self) -> impl Iterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.pod.detached.is_none())
+    }
+
+    pub fn detached(&self) -> impl Iterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.pod.detached.is_some())
+    }
+
+    /// Pods that will count as replacements once they are Ready.
+    pub fn coming(&self, record: &SurgeSpec) -> impl Iterator<Item = &Member<'a>> {
+        self.attached()
+            .filter(|member| member.departure.is_none() && !member.proven && !member.was_unready(record))
+    }
+
+    /// The replicas that the owner wants, without ours.
+    pub fn desired(&self, record: &SurgeSpec) -> u32 {
+        record.scale.as_ref().map_or(self.workload.replicas, |scale| scale.original.unsigned_abs())
+    }
+
+    pub fn extra_pods(&self, record: &SurgeSpec) -> u32 {
+        record.scale.as_ref().map_or(0, scale::most_extra) + count(self.detached())
+    }
+
+    /// Whether ReplicaSets make its pods. They remove unready pods first, which no other owner promises.
+    pub fn has_replica_sets(&self) -> bool {
+        self.family.iter().any(|owner| owner.is_built_in("ReplicaSet"))
+    }
+
+    pub fn create_failure(&self) -> Option<&'a str> {
+        self.family.iter().filter(|set| set.replicas > 0).find_map(|set| set.create_failure.as_deref())
+    }
+
+    pub fn can_detach(&self) -> bool {
+        matches!(self.choice, Some(Ok(Choice { can_detach: true, .. })))
+    }
+}
+
+impl<'a> Member<'a> {
+    pub fn mover(&self) -> Option<&Departure<'a>> {
+        self.departure.as_ref().filter(|departure| departure.wants_replacement())
+    }
+
+    pub fn is_safe(&self) -> bool {
+        self.proven && self.departure.is_none()
+    }
+
+    pub fn is_listed(&self, record: &SurgeSpec) -> bool {
+        record.pods.iter().any(|listed| listed.uid == self.pod.meta.uid.as_str())
+    }
+
+    pub fn was_unready(&self, record: &SurgeSpec) -> bool {
+        record.unready_before.iter().any(|uid| uid == self.pod.meta.uid.as_str())
+    }
+
+    pub fn is_newer_than(&self, record: &SurgeSpec) -> bool {
+        self.pod.meta.created >= record.started_at.whole_seconds()
+    }
+
+    /// Whether its ReplicaSet would keep it, or one like it, if it were handed back.
+    pub fn has_a_home(&self) -> bool {
+        self.set.is_some_and(|set| set.replicas > 0 && set.meta.deleting.is_none())
+    }
+}
+
+pub fn count<T>(items: impl Iterator<Item = T>) -> u32 {
+    items.count().try_into().unwrap_or(u32::MAX)
+}

@@ -1,0 +1,86 @@
+//! Surges that waiting cannot help. A pod that is merely unschedulable is not one: a node may be coming.
+
+use std::time::Duration;
+
+use super::fleet::{Fleet, Member, count};
+use crate::{
+    api::SurgeSpec,
+    planner::view::View,
+    snapshot::{Pod, PodState, Step},
+    time::Moment,
+};
+
+/// How long an owner that reports no failures may take to create a pod.
+const CREATION_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Completes "given up, as …".
+pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> {
+    let mut coming = fleet.coming(record).peekable();
+    if coming.peek().is_some() {
+        let shut_out = coming.all(|member| is_shut_out_by_a_mover(view, fleet, member.pod));
+        return shut_out
+            .then(|| "anti-affinity leaves room for the replacement only once the old pod is gone".into());
+    }
+    if let Some(Err(obstacle)) = &fleet.choice {
+        return Some(obstacle.clone());
+    }
+    let refusal = |member: &Member| view.snapshot.refusal(&member.pod.meta.uid, Step::Detach);
+    if let Some(refusal) = fleet.attached().find_map(refusal) {
+        return Some(format!("detaching its pod was refused: {refusal}"));
+    }
+    if fleet.extra_pods(record) == 0 {
+        return None;
+    }
+    let landed_badly = |member: &&Member| {
+        member.is_newer_than(record) && member.departure.as_ref().is_some_and(|found| found.latecomer)
+    };
+    if let Some(member) = fleet.attached().find(landed_badly) {
+        return Some(format!("the replacement {} was placed on a node that is going too", member.pod.name()));
+    }
+
+    let scale = record.scale.as_ref();
+    if count(fleet.attached()) >= fleet.workload.replicas
+        || scale.is_some_and(|scale| scale.next_extra.is_some())
+    {
+        return None;
+    }
+    if let Some(failure) = fleet.create_failure() {
+        return (!may_get_room(view, fleet, record))
+            .then(|| format!("no extra pod can be created: {failure}"));
+    }
+    let scaled_long_ago = scale.is_some_and(|scale| view.reached(scale.recorded_at.plus(CREATION_PATIENCE)));
+    (scaled_long_ago && fleet.terminating.is_empty())
+        .then(|| "its controller has created no extra pod".into())
+}
+
+/// A quota that has let one replacement through has room again once the pod that it replaced is gone.
+fn may_get_room(view: &View, fleet: &Fleet, record: &SurgeSpec) -> bool {
+    let mut replacements = fleet.attached().filter(|member| member.is_newer_than(record) && member.is_safe());
+    replacements.any(|Member { pod, .. }| {
+        pod.ready_since().is_some_and(|since| !view.reached(since.plus(pod.grace).plus(CREATION_PATIENCE)))
+    })
+}
+
+/// Whether a pod that has to move keeps `pending` out of a domain that has a usable node.
+fn is_shut_out_by_a_mover(view: &View, fleet: &Fleet, pending: &Pod) -> bool {
+    if !matches!(&pending.state, PodState::Unschedulable(message) if message.contains("anti-affinity")) {
+        return false;
+    }
+    fleet.ready_movers().any(|(Member { pod, .. }, departure)| {
+        let home = departure.doom.node;
+        let home_stays_open = departure.doom.ruling.spec.pod.is_some();
+        pending.repels.iter().filter(|term| term.selector.selects(&pod.labels)).any(|term| {
+            let domain = home.labels.get(&term.topology_key);
+            let mut usable = view
+                .snapshot
+                .nodes
+                .iter()
+                .filter(|node| node.ready && !node.unschedulable && !node.is_marked());
+            domain.is_some()
+                && usable.any(|node| {
+                    node.labels.get(&term.topology_key) == domain
+                        && (home_stays_open || node.meta.uid != home.meta.uid)
+                })
+        })
+    })
+}

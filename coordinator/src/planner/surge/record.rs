@@ -1,0 +1,217 @@
+//! Keeping the `Surge` true to what has happened and to what is about to.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+use super::{
+    fleet::{Fleet, count},
+    hopeless,
+    release::Release,
+    scale::{self, Observed},
+    strategy,
+};
+use crate::{
+    api::{GaveUp, ReplacedPod, Strategy, Surge, SurgeSpec},
+    planner::{Change, Note, Reason, Request, view::View},
+    snapshot::{Snapshot, Step, Whole, Workload},
+    time::Moment,
+};
+
+/// The UID keeps a workload from meeting the record of an earlier one of the same name.
+fn name(workload: &Workload) -> String {
+    let prefix: String = workload.meta.key.name.chars().take(200).collect();
+    let uid: String =
+        workload.meta.uid.as_str().chars().filter(char::is_ascii_alphanumeric).take(8).collect();
+    format!("{}-{uid}", prefix.trim_end_matches(['.', '-']))
+}
+
+pub fn stored<'a>(snapshot: &'a Snapshot, workload: &Workload) -> Option<&'a Whole<Surge>> {
+    let found = snapshot.surges.named(&workload.meta.key.namespace, &name(workload));
+    found.filter(|surge| surge.spec.workload.uid == workload.meta.uid.as_str())
+}
+
+/// The record with the latest facts in it. An error says why there is to be no surge.
+pub fn bring_up_to_date(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String> {
+    let mut record = match fleet.stored {
+        Some(stored) => stored.spec.clone(),
+        None => begin(view, fleet)?,
+    };
+    record.unready_before.retain(|uid| {
+        !fleet.members.iter().any(|member| member.proven && member.pod.meta.uid.as_str() == uid)
+    });
+    for member in &fleet.members {
+        if ((member.serving && member.mover().is_some()) || member.pod.detached.is_some())
+            && !member.is_listed(&record)
+        {
+            record
+                .pods
+                .push(ReplacedPod { name: member.pod.name().into(), uid: member.pod.meta.uid.to_string() });
+            // What stopped the last surge may have passed by now, and each pod deserves one try.
+            if record.gave_up.take().is_some() {
+                record.started_at = view.now;
+            }
+        }
+    }
+
+    let Some(written) = record.scale.clone() else { return Ok(record) };
+    match scale::observe(view, fleet.workload, &written) {
+        Observed::Ours(current) => record.scale = current,
+        Observed::Refused(refusal) => {
+            record.scale = None;
+            leave_scale(view, fleet, &mut record, format!("scaling it was refused: {refusal}"));
+        }
+        Observed::Overwritten => {
+            record.scale = None;
+            let (writer, replicas) =
+                (fleet.workload.replicas_manager.as_deref().unwrap_or("someone"), fleet.workload.replicas);
+            // A new value is a new wish, and can be surged from. The old one again is a tool that would fight.
+            if fleet.can_detach() || replicas == written.original.unsigned_abs() {
+                leave_scale(view, fleet, &mut record, format!("{writer} set its replicas to {replicas}"));
+            }
+        }
+    }
+    Ok(record)
+}
+
+fn begin(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String> {
+    if let Some(refusal) = view.snapshot.refusal(&fleet.workload.meta.uid, Step::SaveSurge) {
+        return Err(format!("its Surge cannot be stored: {refusal}"));
+    }
+    let (strategy, reason) = match &fleet.choice {
+        _ if fleet.workload.meta.deleting.is_some() => return Err("it is being deleted".into()),
+        _ if fleet.detached().next().is_some() => (Strategy::Detach, "it has a detached pod".into()),
+        Some(Ok(choice)) => (choice.strategy, choice.reason.clone()),
+        Some(Err(obstacle)) => return Err(obstacle.clone()),
+        None => return Err("no Ready pod has to move".into()),
+    };
+    let serves =
+        |member: &&super::fleet::Member| member.proven || (member.serving && member.departure.is_some());
+    let shortfall = fleet.workload.replicas.saturating_sub(count(fleet.members.iter().filter(serves)));
+    let unready = fleet.attached().filter(|member| !member.serving).take(shortfall as usize);
+    Ok(SurgeSpec {
+        workload: fleet.workload.reference(),
+        strategy,
+        reason,
+        started_at: view.now,
+        unready_before: unready.map(|member| member.pod.meta.uid.to_string()).collect(),
+        ..SurgeSpec::default()
+    })
+}
+
+/// Goes on by detach if that is possible, and otherwise gives up.
+fn leave_scale(view: &View, fleet: &Fleet, record: &mut SurgeSpec, reason: String) {
+    if record.strategy != Strategy::Scale || fleet.choice.is_none() {
+        return;
+    }
+    if fleet.can_detach() {
+        (record.strategy, record.reason) = (Strategy::Detach, reason);
+    } else {
+        record.gave_up.get_or_insert(GaveUp { at: view.now, reason });
+    }
+}
+
+pub fn is_too_old(view: &View, record: &SurgeSpec) -> bool {
+    view.reached(record.started_at.plus(view.config.limits.surge_age.0))
+}
+
+/// Switches to detach, gives up, or lets go of pods that no longer have to move.
+pub fn change_course(view: &View, fleet: &Fleet, release: &Release, record: &mut SurgeSpec) {
+    let stays = |uid: &str| {
+        let mut members =
+            fleet.attached().filter(|member| member.mover().is_none() && !release.finishes(member.pod));
+        members.any(|member| member.pod.meta.uid.as_str() == uid)
+    };
+    record.pods.retain(|listed| !stays(&listed.uid));
+    if record.gave_up.is_some() || fleet.choice.is_none() {
+        return;
+    }
+
+    if is_too_old(view, record) {
+        record.gave_up = Some(GaveUp { at: view.now, reason: "it has reached limits.surgeAge".into() });
+    } else if let Some(reason) = hopeless::reason(view, fleet, record).filter(|_| release.replaced.is_empty())
+    {
+        record.gave_up = Some(GaveUp { at: view.now, reason });
+    } else if let Some(Ok(choice)) = fleet
+        .choice
+        .as_ref()
+        .filter(|choice| matches!(choice, Ok(choice) if choice.strategy == Strategy::Detach))
+    {
+        leave_scale(view, fleet, record, choice.reason.clone());
+    } else if let Some(budget) = budget_closed_by_scale(view, fleet, release, record) {
+        leave_scale(view, fleet, record, format!("the extra replica keeps budget {budget} closed"));
+    }
+}
+
+fn budget_closed_by_scale<'a>(
+    view: &View<'a>,
+    fleet: &Fleet<'a>,
+    release: &Release,
+    record: &SurgeSpec,
+) -> Option<&'a str> {
+    record.scale.as_ref().filter(|scale| scale.extra > 0)?;
+    let extra_is_unready =
+        fleet.coming(record).next().is_some() || count(fleet.attached()) < fleet.workload.replicas;
+    fleet.ready_movers().find_map(|(member, departure)| {
+        let mut closed = view
+            .snapshot
+            .budgets_of(member.pod)
+            .filter(|budget| budget.disruptions_allowed < 1 && budget.rule.grows_with_replicas());
+        let budget = closed.find(|budget| {
+            let never_opens = fleet.can_detach() && !strategy::opens_at(budget, fleet.workload.replicas);
+            let is_due = departure.overdue.is_some() && (extra_is_unready || fleet.can_detach());
+            is_due || (never_opens && release.replaces(member.pod))
+        });
+        Some(&*budget?.meta.key.name)
+    })
+}
+
+/// Saves the record if it has changed, or deletes it if the surge is over. `idle`: nothing is left to change.
+pub fn store(view: &View, fleet: &Fleet, record: &SurgeSpec, idle: bool) -> Option<Change> {
+    let workload = fleet.workload;
+    let note = |reason, message: String| Note::on_workload(workload, reason, message);
+    let Some(stored) = fleet.stored else {
+        let mut surge = Surge::new(&name(workload), record.clone());
+        surge.metadata.namespace = Some(workload.meta.key.namespace.to_string());
+        let owner = workload.reference();
+        surge.metadata.owner_references = Some(vec![OwnerReference {
+            api_version: owner.api_version,
+            kind: owner.kind,
+            name: owner.name,
+            uid: owner.uid,
+            ..OwnerReference::default()
+        }]);
+        let started =
+            note(Reason::SurgeStarted, format!("Surging by {}, as {}", record.strategy, record.reason));
+        return Some(Change::new(&workload.meta, Request::SaveSurge(surge.into())).noting([started]));
+    };
+
+    // A budget cannot be counted while one of its pods, even a terminating one, has a controller that is gone.
+    let has_pods =
+        fleet.members.iter().any(|member| member.is_listed(record) || member.pod.is_marked_surplus())
+            || fleet.terminating.iter().any(|pod| pod.detached.is_some());
+    let owns_fields =
+        workload.has_our_fields && view.snapshot.refusal(&workload.meta.uid, Step::ReleaseFields).is_none();
+    if idle && !has_pods && !owns_fields && record.scale.is_none() {
+        let newest_ready: Option<Timestamp> = fleet
+            .members
+            .iter()
+            .filter(|member| member.is_newer_than(record))
+            .filter_map(|member| member.pod.ready_since())
+            .max();
+        let time_to_ready = newest_ready.map(|ready| ready.after(record.started_at.whole_seconds()));
+        let finished =
+            note(Reason::SurgeFinished, format!("The surge is over; replicas are at {}", workload.replicas));
+        return Some(
+            Change::new(&workload.meta, Request::DeleteSurge { surge: stored.meta.clone(), time_to_ready })
+                .noting([finished]),
+        );
+    }
+
+    (stored.spec != *record).then(|| {
+        let switched = (stored.spec.strategy != record.strategy).then(|| {
+            note(Reason::StrategyChanged, format!("Going on by {}, as {}", record.strategy, record.reason))
+        });
+        let surge = Surge { metadata: stored.metadata.clone(), spec: record.clone() };
+        Change::new(&workload.meta, Request::SaveSurge(surge.into())).noting(switched)
+    })
+}

@@ -1,0 +1,40 @@
+//! Why a pod is still on its node.
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub awaited: Awaited,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    Cordon,
+    Replacement,
+    Hook,
+    EarlierPods,
+    Completion,
+    /// The removal of `karpenter.sh/do-not-disrupt`.
+    Permission,
+    OtherDrainer,
+    Eviction,
+    /// The eviction was refused, mostly by a disruption budget.
+    Budget,
+    Shutdown,
+    /// Its grace period is over, and it is still there.
+    Removal,
+}
+
+impl Awaited {
+    pub fn because(self, message: impl Into<String>) -> Waiting {
+        Waiting { awaited: self, message: message.into() }
+    }
+
+    /// Whether the wait ends by itself, within a limit that someone has stated.
+    pub fn is_progress(self) -> bool {
+        !matches!(self, Awaited::EarlierPods | Awaited::Permission | Awaited::Budget | Awaited::Removal)
+    }
+
+    pub fn is_surging(self) -> bool {
+        matches!(self, Awaited::Cordon | Awaited::Replacement | Awaited::Hook)
+    }
+}

@@ -1,0 +1,63 @@
+//! What the planner reads of a node.
+
+use k8s_openapi::api::core::v1 as core;
+
+use super::{Labels, Meta, Row, Tag};
+use crate::api::marks::{self, NodeMarks};
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub meta: Meta,
+    pub labels: Labels,
+    pub ready: bool,
+    pub boot_id: String,
+    pub unschedulable: bool,
+    /// Whole, because they can only be written back as one list.
+    pub taints: Vec<core::Taint>,
+    pub marks: Option<NodeMarks>,
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        &self.meta.key.name
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.marks.is_some() || self.has_taint(marks::DRAINING_TAINT)
+    }
+}
+
+impl Row for Node {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn tags(&self) -> Vec<Tag> {
+        self.is_marked().then_some(Tag::Marked).into_iter().collect()
+    }
+}
+
+impl From<core::Node> for Node {
+    fn from(node: core::Node) -> Self {
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let marks =
+            node.metadata.annotations.as_ref().and_then(|annotations| annotations.get(marks::NODE_MARKS));
+        Self {
+            meta: Meta::from(&node.metadata),
+            labels: Labels::all(&node.metadata.labels),
+            ready: status
+                .conditions
+                .iter()
+                .flatten()
+                .any(|found| found.type_ == "Ready" && found.status == "True"),
+            boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
+            unschedulable: spec.unschedulable.unwrap_or(false),
+            taints: spec.taints.unwrap_or_default(),
+            marks: marks.map(|json| serde_json::from_str(json).unwrap_or_default()),
+        }
+    }
+}
