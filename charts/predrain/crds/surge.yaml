@@ -150,3 +150,7 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas

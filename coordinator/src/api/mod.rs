@@ -14,8 +14,12 @@ pub const MANAGER: &str = "predrain";
 #[cfg(test)]
 fn definitions() -> [(&'static str, serde_json::Value); 2] {
     use kube::CustomResourceExt;
-    [("interruption.yaml", Interruption::crd()), ("surge.yaml", Surge::crd())]
-        .map(|(file, definition)| (file, serde_json::to_value(definition).unwrap()))
+    let mut surge = serde_json::json!(Surge::crd());
+    // The derive emits subresources only for a kind with a status, and a budget cannot count a detached pod without this.
+    surge["spec"]["versions"][0]["subresources"] = serde_json::json!({
+        "scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"},
+    });
+    [("interruption.yaml", serde_json::json!(Interruption::crd())), ("surge.yaml", surge)]
 }
 
 #[cfg(test)]
