@@ -54,6 +54,60 @@ notifications:
   # For example, with the URL in the key `url` of the Secret `slack`: [{name: ops, preset: slack, secret: slack}]
   receivers: []
 
+webhooks:
+  eviction:
+    # Hold other drainers' evictions of opted-in pods until the replacements are Ready.
+    enabled: true
+    # A caller that has not asked again for this long has given up, and the surge is called off.
+    giveUpAfter: 90s
+  injection:
+    # Add the sidecar and a preStop sleep to pods with the label predrain.dev/inject: "true".
+    enabled: true
+    # The sidecar's. They are adjusted to fit a LimitRange, and to keep a Guaranteed pod Guaranteed.
+    resources:
+      requests: {cpu: 5m, memory: 8Mi}
+      limits: {cpu: 100m, memory: 32Mi}
+    # Added to each injected pod, as [{name: my-registry}]. The Secrets must exist in the pod's namespace.
+    pullSecrets: []
+  # Of a self-issued certificate, from 30s to a year. Each is served for a third of it.
+  certificateLifetime: 90d
+  certManager:
+    # Let cert-manager issue the certificate and publish the CA bundle.
+    enabled: false
+    # As in a Certificate. Empty makes a self-signed Issuer.
+    issuerRef: {}
+
+drainers:
+  # NoSchedule taints that start a surge. `cause` (Drain) is what apps are told. `holdFor` ends the hold that
+  # long after the taint, for a drainer that gives up. Set a key to false to drop it.
+  taints:
+    karpenter.sh/disrupted: {}
+    karpenter.sh/disruption: {}
+    ToBeDeletedByClusterAutoscaler: {holdFor: 100s}
+    aws-node-termination-handler/spot-itn: {cause: Preemption, holdFor: 80s}
+    aws-node-termination-handler/asg-lifecycle-termination: {cause: Termination, holdFor: 80s}
+    aws-node-termination-handler/scheduled-maintenance: {cause: Maintenance, holdFor: 80s}
+    aws-node-termination-handler/rebalance-recommendation: {cause: Rebalance, holdFor: 80s}
+    aks-node-termination-handler/preempt: {cause: Preemption, holdFor: 10s}
+    aks-node-termination-handler/terminate: {cause: Termination, holdFor: 80s}
+    aks-node-termination-handler/reboot: {cause: Reboot, holdFor: 80s}
+    aks-node-termination-handler/redeploy: {cause: Redeploy, holdFor: 80s}
+    aks-node-termination-handler/freeze: {cause: Freeze, holdFor: 80s}
+    remediator.kubernetes.azure.com/unschedulable: {holdFor: 80s}
+  # Take the deadline for a node that Karpenter terminates from its NodeClaim.
+  nodeClaims: true
+  clusterAPI:
+    # Put pre-drain and pre-terminate hooks on this cluster's Machines. While predrain is down, none can be deleted.
+    enabled: false
+    # The name and namespace of this cluster's Cluster object.
+    clusterName: ""
+    namespace: ""
+    # A Secret in the release's namespace with a kubeconfig for the management cluster. Empty means this cluster.
+    kubeconfigSecret: ""
+    # The longest that each hook holds a Machine. 0s takes the hook off: do that before you turn `enabled` off.
+    preDrainTimeout: 10m
+    preTerminateTimeout: 45m
+
 log:
   # error, warn, info, debug or trace.
   level: info

@@ -7,7 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::{
+    admission::config::WebhooksConfig,
     api::{Action, Cause},
+    drainers::config::DrainersConfig,
     notifications::Notifications,
     snapshot::{Selector, Snapshot},
     sources::options,
@@ -28,6 +30,8 @@ pub struct Config {
     pub notifications: Notifications,
     pub log: Log,
     pub agent: Agent,
+    pub webhooks: Option<WebhooksConfig>,
+    pub drainers: DrainersConfig,
     pub queue: options::Queues,
     pub lifecycle_hooks: options::LifecycleHooks,
     pub node_conditions: options::NodeConditions,

@@ -4,11 +4,13 @@
 //! `Interruption` (`api`); the `controller` keeps a `snapshot` of the cluster, asks the `planner` what to do,
 //! and does it. The supported interfaces are the command line, the chart and the resources, not this crate.
 
+mod admission;
 mod agent;
 mod api;
 mod command;
 mod config;
 mod controller;
+mod drainers;
 mod notifications;
 mod planner;
 mod settings;

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+use predrain_sidecar::hook_url::HookUrl;
+
 use crate::{
     api::{Strategy, marks},
     time::HumanDuration,
@@ -9,7 +11,6 @@ use crate::{
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_SETTLE: Duration = Duration::from_secs(3);
-const MAX_URL_BYTES: usize = 2048;
 
 /// Every key, without the prefix, with the forms that it accepts.
 pub const KEYS: [(&str, &str); 9] = [
@@ -183,7 +184,7 @@ impl Settings {
             ("drain", "skip") => self.drain = Some(Treatment::Skip),
             ("drain", "waitcompleted") => self.drain = Some(Treatment::WaitCompleted),
             ("drain-order", _) => self.drain_order = text.parse().ok()?,
-            ("hook-url", _) => self.hook_url = Some(http_url(text)?),
+            ("hook-url", _) => self.hook_url = Some(text.parse::<HookUrl>().ok()?.to_string()),
             ("settle", _) => self.settle = duration()?,
             _ => return None,
         }
@@ -210,12 +211,6 @@ fn allowance(text: &str) -> Option<Option<Allowance>> {
     };
     let number: u32 = digits.parse().ok()?;
     Some((number > 0).then(|| kind(number)))
-}
-
-fn http_url(text: &str) -> Option<String> {
-    let url: http::Uri = text.parse().ok().filter(|_| text.len() <= MAX_URL_BYTES)?;
-    (url.scheme_str() == Some("http") && url.host().is_some_and(|host| !host.is_empty()))
-        .then(|| text.to_owned())
 }
 
 fn problem(name: &str, value: &str) -> Problem {

@@ -23,7 +23,9 @@ use prometheus::Registry;
 use tracing::info;
 
 use crate::{
+    admission,
     config::Config,
+    drainers,
     notifications::Notifier,
     planner,
     snapshot::Key,
@@ -47,16 +49,18 @@ pub async fn run(config: Config, own: Key) -> anyhow::Result<()> {
     let sources = Sources::new(client.clone(), &config, &registry)?;
     let notifier = Notifier::new(client.clone(), &config, &registry)?;
     let mut election = Election::new(client.clone(), &own, metrics.leader.clone());
-    telemetry::serve(PORT, registry, readiness.clone()).await?;
+    telemetry::serve(PORT, registry.clone(), readiness.clone()).await?;
     info!(version = env!("CARGO_PKG_VERSION"), dry_run = config.dry_run, "starting");
 
     let serve = async {
         let _watches = watches::start(&client, &cache, &config).await;
+        admission::start(&client, &own.namespace, &config, &cache, &registry).await?;
         readiness.set(true);
         let should_hand_over =
             || cache.read(|snapshot| planner::should_hand_over(snapshot, &config, Timestamp::now()));
         let lead = || async {
-            tokio::join!(executor.run(|| false), sources.lead(), notifier.run());
+            let drainers = drainers::run(&client, &own.namespace, &config, &cache);
+            tokio::join!(executor.run(|| false), sources.lead(), notifier.run(), drainers);
         };
         election.campaign(lead, should_hand_over, cache.changes()).await;
         anyhow::Ok(())

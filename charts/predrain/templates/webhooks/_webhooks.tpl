@@ -1,0 +1,66 @@
+{{/* Not empty if any webhook is served. A dry run holds no eviction and changes no pod. */}}
+{{- define "predrain.webhooks.enabled" -}}
+{{- if and (not .Values.dryRun) (or .Values.webhooks.eviction.enabled .Values.webhooks.injection.enabled) }}true{{ end -}}
+{{- end -}}
+
+{{- define "predrain.webhooks.name" -}}
+{{ include "predrain.fullname" . }}-webhook
+{{- end -}}
+
+{{/* cert-manager gets its own, because it needs another type of Secret and the type can't change. */}}
+{{- define "predrain.webhooks.secret" -}}
+{{ include "predrain.webhooks.name" . }}{{ if .Values.webhooks.certManager.enabled }}-tls{{ end }}
+{{- end -}}
+
+{{- define "predrain.webhooks.ownUser" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "predrain.fullname" . }}-controller
+{{- end -}}
+
+{{/* The `webhooks` section of the configuration file. */}}
+{{- define "predrain.webhooks.config" -}}
+{{- $webhooks := .Values.webhooks -}}
+name: {{ include "predrain.webhooks.name" . }}
+secret: {{ include "predrain.webhooks.secret" . }}
+{{- if $webhooks.eviction.enabled }}
+eviction:
+  ownUser: {{ include "predrain.webhooks.ownUser" . | quote }}
+  giveUpAfter: {{ $webhooks.eviction.giveUpAfter | quote }}
+{{- end }}
+{{- if $webhooks.injection.enabled }}
+injection:
+  image: {{ include "predrain.sidecarImage" . | quote }}
+  pullPolicy: {{ .Values.image.pullPolicy }}
+  pullSecrets: {{ toJson $webhooks.injection.pullSecrets }}
+  resources:
+    {{- range $kind, $amounts := $webhooks.injection.resources }}
+    {{ $kind }}:
+      {{- range $resource, $amount := $amounts }}
+      {{ $resource }}: {{ $amount | toJson | trimAll "\"" | quote }}
+      {{- end }}
+    {{- end }}
+{{- end }}
+{{- if not $webhooks.certManager.enabled }}
+selfIssued:
+  lifetime: {{ $webhooks.certificateLifetime | quote }}
+{{- end }}
+{{- end -}}
+
+{{- define "predrain.webhooks.metadata" -}}
+{{ include "predrain.clusterMetadata" (list . "webhook") }}
+{{- if .Values.webhooks.certManager.enabled }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "predrain.webhooks.name" . }}
+{{- end }}
+{{- end -}}
+
+{{/* What both webhooks share. Takes (list $ "path"). The CA bundle is filled in later, so every render is the same. */}}
+{{- define "predrain.webhooks.client" -}}
+admissionReviewVersions: [v1]
+failurePolicy: Ignore
+timeoutSeconds: 2
+clientConfig:
+  service:
+    name: {{ include "predrain.webhooks.name" (first .) }}
+    namespace: {{ (first .).Release.Namespace | quote }}
+    path: {{ last . }}
+{{- end -}}

@@ -1,0 +1,174 @@
+//! Keeps the webhooks' certificate loaded and, unless something else issues it, renewed and trusted.
+//!
+//! Every replica does this. Writes are conditional on the resource version, so it needs no leader.
+
+mod keyring;
+
+use std::{
+    fmt::Debug,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Context;
+use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::{
+    ByteString,
+    api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+        core::v1::Secret,
+    },
+};
+use kube::{
+    Api, Client, Resource,
+    api::{Patch, PatchParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use rustls::{
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+use tokio::sync::watch;
+use tracing::{debug, info, warn};
+
+use self::keyring::Keyring;
+use super::config::WebhooksConfig;
+use crate::api::MANAGER;
+
+const SHORTEST_LIFETIME: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// Keeps a fight with another writer of the CA bundle slow.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// The certificate to serve right now. Until there is one, handshakes fail and the API server goes on alone.
+#[derive(Debug, Default)]
+pub struct ServingKey(watch::Sender<Option<Arc<CertifiedKey>>>);
+
+impl ResolvesServerCert for ServingKey {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.borrow().clone()
+    }
+}
+
+pub struct Keeper {
+    config: WebhooksConfig,
+    host: String,
+    secrets: Api<Secret>,
+    validating: Api<ValidatingWebhookConfiguration>,
+    mutating: Api<MutatingWebhookConfiguration>,
+    serving: Arc<ServingKey>,
+}
+
+impl Keeper {
+    pub fn new(client: &Client, namespace: &str, config: &WebhooksConfig, serving: Arc<ServingKey>) -> Self {
+        Self {
+            config: config.clone(),
+            host: format!("{}.{namespace}.svc", config.name),
+            secrets: Api::namespaced(client.clone(), namespace),
+            validating: Api::all(client.clone()),
+            mutating: Api::all(client.clone()),
+            serving,
+        }
+    }
+
+    /// Does one round of the work, and says whether all is in order.
+    pub async fn refresh(&self) -> bool {
+        let Err(error) = self.reconcile().await else { return true };
+        if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409) {
+            debug!("another replica wrote the webhook certificate first");
+        } else {
+            warn!(secret = self.config.secret, "the webhook certificate is not in order: {error:#}");
+        }
+        false
+    }
+
+    pub async fn run(self) {
+        let name = &self.config.name;
+        let mut watches = vec![changes(&self.secrets, &self.config.secret)];
+        if self.lifetime().is_some() {
+            watches.extend(self.config.eviction.as_ref().map(|_| changes(&self.validating, name)));
+            watches.extend(self.config.injection.as_ref().map(|_| changes(&self.mutating, name)));
+        }
+        let mut changes = futures::stream::select_all(watches).ready_chunks(16);
+        let routine_pause =
+            self.lifetime().map_or(LONGEST_PAUSE, |lifetime| LONGEST_PAUSE.min(lifetime / 30));
+        loop {
+            let pause = if self.refresh().await { routine_pause } else { RETRY_PAUSE };
+            tokio::time::sleep(SHORTEST_PAUSE).await;
+            let _ = tokio::time::timeout(pause, changes.next()).await;
+        }
+    }
+
+    fn lifetime(&self) -> Option<Duration> {
+        Some(self.config.self_issued.as_ref()?.lifetime.0.max(SHORTEST_LIFETIME))
+    }
+
+    async fn reconcile(&self) -> anyhow::Result<()> {
+        let name = &self.config.name;
+        let secret = self
+            .secrets
+            .get_opt(&self.config.secret)
+            .await
+            .context("reading the Secret")?
+            .unwrap_or_default();
+        let mut keyring = Keyring::from_secret(&secret.data.unwrap_or_default());
+        if let Some(lifetime) = self.lifetime()
+            && let Some(renewed) = keyring.renewed(&self.host, lifetime, SystemTime::now())?
+        {
+            self.store(&renewed, secret.metadata.resource_version).await.context("writing the Secret")?;
+            info!(secret = self.config.secret, "issued a webhook certificate");
+            keyring = renewed;
+        }
+        self.serving.0.send_replace(Some(keyring.serving_key().context("loading the Secret")?.into()));
+
+        if self.lifetime().is_some() {
+            let bundle = ByteString(keyring.bundle());
+            if self.config.eviction.is_some() {
+                publish(&self.validating, name, &bundle).await.context("updating the eviction webhook")?;
+            }
+            if self.config.injection.is_some() {
+                publish(&self.mutating, name, &bundle).await.context("updating the injection webhook")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies, since RBAC can limit that to one name even where it creates the Secret.
+    async fn store(&self, keyring: &Keyring, resource_version: Option<String>) -> kube::Result<()> {
+        let mut secret = Secret { data: Some(keyring.clone().into_secret()), ..Secret::default() };
+        secret.metadata.name = Some(self.config.secret.clone());
+        secret.metadata.resource_version = resource_version;
+        let params = PatchParams::apply(MANAGER).force();
+        self.secrets.patch(&self.config.secret, &params, &Patch::Apply(secret)).await.map(drop)
+    }
+}
+
+fn changes<K>(api: &Api<K>, name: &str) -> BoxStream<'static, ()>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let only_ours = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    watcher(api.clone(), only_ours).default_backoff().map(drop).boxed()
+}
+
+async fn publish<K>(api: &Api<K>, name: &str, bundle: &ByteString) -> anyhow::Result<()>
+where
+    K: Resource + Clone + Serialize + DeserializeOwned + Debug,
+{
+    let Some(configuration) = api.get_opt(name).await? else { return Ok(()) };
+    let (current, bundle) = (serde_json::to_value(&configuration)?, serde_json::to_value(bundle)?);
+    let webhooks = current["webhooks"].as_array().into_iter().flatten();
+    let outdated: Vec<_> = webhooks
+        .filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle)
+        .map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}}))
+        .collect();
+    if !outdated.is_empty() {
+        let patch = json!({"metadata": {"resourceVersion": configuration.meta().resource_version}, "webhooks": outdated});
+        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        api.patch(name, &params, &Patch::Strategic(patch)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! The `webhooks` section of the configuration.
+
+use k8s_openapi::api::core::v1::{LocalObjectReference, ResourceRequirements};
+use serde::Deserialize;
+
+use crate::time::HumanDuration;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct WebhooksConfig {
+    /// The name that the Service and both webhook configurations share.
+    pub name: String,
+    /// The Secret that holds the certificate.
+    pub secret: String,
+    pub eviction: Option<EvictionConfig>,
+    pub injection: Option<InjectionConfig>,
+    /// Absent when something else, such as cert-manager, fills the Secret and the CA bundles.
+    pub self_issued: Option<SelfIssued>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct EvictionConfig {
+    /// The user that the controller is to the API server.
+    pub own_user: String,
+    /// A caller that has not asked again for this long has given up.
+    pub give_up_after: HumanDuration,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct InjectionConfig {
+    pub image: String,
+    pub pull_policy: Option<String>,
+    #[serde(default)]
+    pub pull_secrets: Vec<LocalObjectReference>,
+    #[serde(default)]
+    pub resources: ResourceRequirements,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct SelfIssued {
+    pub lifetime: HumanDuration,
+}

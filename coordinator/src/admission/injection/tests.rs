@@ -1,0 +1,169 @@
+use k8s_openapi::api::core::v1::LocalObjectReference;
+use proptest::prelude::*;
+use serde_json::from_value;
+
+use super::*;
+
+const HOOK_URL: &str = "predrain.dev/hook-url";
+const SETTLE: &str = "predrain.dev/settle";
+
+fn pod(changes: Value) -> Value {
+    let mut pod = json!({
+        "metadata": {"labels": {INJECT: "true"}},
+        "spec": {"containers": [{"name": "app"}], "terminationGracePeriodSeconds": 30},
+    });
+    json_patch::merge(&mut pod, &changes);
+    pod
+}
+
+fn annotated(key: &str, value: &str) -> Value {
+    pod(json!({"metadata": {"annotations": {key: value}}}))
+}
+
+fn injected(mut pod: Value) -> (Value, Vec<String>) {
+    let config = InjectionConfig {
+        image: "registry/predrain-sidecar:1".into(),
+        pull_secrets: vec![LocalObjectReference { name: "registry".into() }],
+        ..InjectionConfig::default()
+    };
+    let Verdict::Allow { patch, warnings } = inject(&from_value(pod.clone()).unwrap(), &config, &[]) else {
+        panic!("injection refused a pod");
+    };
+    json_patch::patch(&mut pod, &from_value::<json_patch::Patch>(patch.into()).unwrap()).unwrap();
+    (pod, warnings)
+}
+
+#[test]
+fn a_labelled_pod_gets_the_sidecar_the_sleep_and_a_longer_grace_period() {
+    let (pod, warnings) = injected(annotated(HOOK_URL, ":8080/drain?x=$(HOME)"));
+    let spec = &pod["spec"];
+    assert_eq!(warnings, [""; 0]);
+    assert_eq!(spec["initContainers"][0]["restartPolicy"], "Always");
+    assert_eq!(
+        spec["initContainers"][0]["args"],
+        json!(["--hook-url=http://localhost:8080/drain?x=$$(HOME)"])
+    );
+    let file = format!(
+        "{NOTICE_FOLDER}/{}",
+        spec["volumes"][0]["downwardAPI"]["items"][0]["path"].as_str().unwrap()
+    );
+    assert_eq!(file, predrain_sidecar::protocol::NOTICE_FILE);
+    assert_eq!(spec["imagePullSecrets"], json!([{"name": "registry"}]));
+    assert_eq!(spec["containers"][0]["lifecycle"], json!({"preStop": {"sleep": {"seconds": 3}}}));
+    assert_eq!(spec["terminationGracePeriodSeconds"], 33);
+    assert_eq!(pod["metadata"]["annotations"][TEMPLATE_GRACE_PERIOD], "30");
+}
+
+#[test]
+fn what_the_pod_already_has_is_kept() {
+    let own =
+        json!({"name": "app", "lifecycle": {"preStop": {"exec": {"command": ["stop"]}}}, "futureField": 1});
+    let (pod, _) = injected(pod(json!({"spec": {
+        "containers": [own], "initContainers": [{"name": "migrate"}], "imagePullSecrets": [{"name": "registry"}],
+    }})));
+    assert_eq!(pod["spec"]["containers"], json!([own]));
+    assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], 30);
+    assert_eq!(pod["spec"]["initContainers"][0]["name"], "predrain");
+    assert_eq!(pod["spec"]["initContainers"][1], json!({"name": "migrate"}));
+    assert_eq!(pod["spec"]["imagePullSecrets"], json!([{"name": "registry"}]));
+}
+
+#[test]
+fn a_pod_with_its_own_sidecar_gets_only_the_sleep() {
+    let sidecars = json!([{"name": "notices", "ports": [{"name": "predrain", "containerPort": 9797}]}]);
+    let (pod, _) = injected(pod(json!({"spec": {"initContainers": sidecars}})));
+    assert_eq!(pod["spec"]["initContainers"], sidecars);
+    assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], 33);
+}
+
+#[test]
+fn a_container_that_a_later_webhook_adds_gets_the_sleep_but_no_more_grace() {
+    let (mut pod, _) = injected(pod(json!({})));
+    pod["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "proxy"}));
+    let (pod, _) = injected(pod);
+    assert_eq!(pod["spec"]["containers"][1]["lifecycle"]["preStop"]["sleep"]["seconds"], 3);
+    assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], 33);
+}
+
+#[test]
+fn the_sidecar_of_a_root_pod_is_not_root() {
+    let user = |id: i64| {
+        let (pod, _) = injected(pod(json!({"spec": {"securityContext": {"runAsUser": id}}})));
+        pod["spec"]["initContainers"][0]["securityContext"]["runAsUser"].as_i64()
+    };
+    assert_eq!((user(0), user(1000)), (Some(65532), None));
+}
+
+#[test]
+fn settle_sets_the_sleep() {
+    for (text, grace, warns) in
+        [("15s", 45, false), ("500ms", 31, false), ("0s", 30, false), ("soon", 33, true)]
+    {
+        let (pod, warnings) = injected(annotated(SETTLE, text));
+        assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], grace, "{text}");
+        assert_eq!(warnings.concat().contains(text), warns, "{text}");
+    }
+}
+
+#[test]
+fn a_hook_url_that_the_sidecar_would_refuse_is_left_out() {
+    let (pod, warnings) = injected(annotated(HOOK_URL, "https://localhost/"));
+    assert_eq!(pod["spec"]["initContainers"][0]["args"], json!([]));
+    assert!(warnings[0].contains("http://"), "{warnings:?}");
+}
+
+#[test]
+fn a_pod_that_would_break_is_skipped_with_a_warning() {
+    let windows =
+        json!({"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["windows"]}]});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [windows]}}});
+    for (changes, cause) in [
+        (json!({"spec": {"os": {"name": "windows"}}}), "Windows"),
+        (json!({"spec": {"nodeSelector": {"kubernetes.io/os": "windows"}}}), "Windows"),
+        (json!({"spec": {"affinity": affinity}}), "Windows"),
+        (json!({"spec": {"hostNetwork": true}}), "host's network"),
+        (json!({"spec": {"containers": [{"name": "app", "ports": [{"containerPort": 9797}]}]}}), "app uses"),
+        (json!({"spec": {"containers": [{"name": "predrain"}]}}), "container named"),
+        (json!({"spec": {"volumes": [{"name": "predrain"}]}}), "volume named"),
+        (json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}}), "static pod"),
+        (json!({"metadata": {"labels": {INJECT: "maybe"}}}), "maybe"),
+    ] {
+        let (after, warnings) = injected(pod(changes.clone()));
+        assert_eq!(after, pod(changes));
+        assert!(warnings.concat().contains(cause), "{cause}: {warnings:?}");
+    }
+}
+
+#[test]
+fn a_pod_that_did_not_ask_is_untouched() {
+    for label in [json!(null), json!("false")] {
+        let before = pod(json!({"metadata": {"labels": {INJECT: label}}}));
+        assert_eq!(injected(before.clone()), (before, vec![]));
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(256))]
+
+    #[test]
+    fn injection_is_idempotent_and_no_sleep_outlasts_the_grace_period(
+        lifecycles in prop::collection::vec(0..3usize, 1..4),
+        grace in prop::option::of(prop_oneof![0..100i64, Just(i64::MAX)]),
+        settle in prop::option::of("[0-9]{1,3}(s|m|ms|x)"),
+        recorded in prop::option::of("-?[0-9]{1,2}|x"),
+    ) {
+        let hook = json!({"exec": {"command": ["true"]}});
+        let kinds = [json!(null), json!({"postStart": hook}), json!({"preStop": hook})];
+        let containers: Vec<_> = lifecycles.iter().map(|kind| json!({"name": "app", "lifecycle": kinds[*kind]})).collect();
+        let (once, _) = injected(pod(json!({
+            "metadata": {"annotations": {SETTLE: settle, TEMPLATE_GRACE_PERIOD: recorded}},
+            "spec": {"containers": containers, "terminationGracePeriodSeconds": grace},
+        })));
+        prop_assert_eq!(&injected(once.clone()).0, &once);
+        let lengthened = once["spec"]["terminationGracePeriodSeconds"].as_i64();
+        prop_assert!(lengthened >= grace);
+        for container in once["spec"]["containers"].as_array().unwrap() {
+            prop_assert!(container["lifecycle"]["preStop"]["sleep"]["seconds"].as_i64() <= lengthened);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Keeps Interruptions in step with what another drainer is doing.
+//!
+//! An Interruption that has ended stays so, while a drainer may try the same node or pod again. So each attempt
+//! has a numbered name, which two replicas with the same view both arrive at.
+
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tracing::info;
+
+use crate::api::{Interruption, InterruptionSpec, MANAGER, Phase};
+
+/// Leaves room for the suffix in a name of 253 characters.
+const MAX_NODE_NAME: usize = 200;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Announcement {
+    prefix: String,
+    pub spec: InterruptionSpec,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    Create(Box<Interruption>),
+    Amend { name: String, spec: Value },
+}
+
+impl Announcement {
+    /// `kind` is a word for the name, and `subject` tells this announcement from the node's others.
+    pub fn new(kind: &str, subject: &[&str], spec: InterruptionSpec) -> Self {
+        let digest = Sha256::digest(subject.join("\n"));
+        let digest: String = digest.iter().take(5).map(|byte| format!("{byte:02x}")).collect();
+        let node: String = spec.node_name.chars().take(MAX_NODE_NAME).collect();
+        Self { prefix: format!("{}-{kind}-{digest}-", node.trim_end_matches('.')), spec }
+    }
+
+    fn attempt(&self, interruption: &Interruption) -> Option<u32> {
+        interruption.metadata.name.as_ref()?.strip_prefix(&self.prefix)?.parse().ok()
+    }
+
+    /// The latest attempt, unless it was withdrawn.
+    pub fn standing<'a>(&self, existing: &[&'a Interruption]) -> Option<&'a Interruption> {
+        let attempts = existing.iter().copied().filter(|interruption| self.attempt(interruption).is_some());
+        attempts.max_by_key(|interruption| self.attempt(interruption)).filter(|latest| !latest.spec.withdrawn)
+    }
+
+    pub fn next_attempt(&self, existing: &[&Interruption]) -> Write {
+        let latest = existing.iter().filter_map(|interruption| self.attempt(interruption)).max().unwrap_or(0);
+        let name = format!("{}{}", self.prefix, latest.saturating_add(1));
+        Write::Create(Box::new(Interruption::new(&name, self.spec.clone())))
+    }
+}
+
+/// The writes after which just the `wanted` ones stand, of all whose source starts with `source`.
+/// One that the planner has ended is not announced again until it has been unwanted in between.
+pub fn synchronise(source: &str, wanted: &[Announcement], existing: &[&Interruption]) -> Vec<Write> {
+    let is_ours = |it: &&Interruption| it.spec.source.as_ref().is_some_and(|name| name.starts_with(source));
+    let mut unwanted: Vec<_> =
+        existing.iter().copied().filter(is_ours).filter(|it| !it.spec.withdrawn).collect();
+    let mut writes = Vec::new();
+    for announcement in wanted {
+        let Some(standing) = announcement.standing(existing) else {
+            writes.push(announcement.next_attempt(existing));
+            continue;
+        };
+        unwanted.retain(|other| other.metadata.name != standing.metadata.name);
+        let deadline = announcement.spec.deadline;
+        if deadline.is_some() && deadline != standing.spec.deadline && standing.phase() != Phase::Ended {
+            writes.push(Write::Amend { name: standing.name_any(), spec: json!({"deadline": deadline}) });
+        }
+    }
+    writes.extend(
+        unwanted.iter().map(|it| Write::Amend { name: it.name_any(), spec: json!({"withdrawn": true}) }),
+    );
+    writes
+}
+
+impl Write {
+    pub async fn send(&self, api: &Api<Interruption>) -> kube::Result<()> {
+        let field_manager = Some(MANAGER.to_owned());
+        match self {
+            Write::Create(interruption) => {
+                api.create(&PostParams { field_manager, ..PostParams::default() }, interruption).await?;
+                let spec = &interruption.spec;
+                info!(
+                    interruption = interruption.name_any(),
+                    node = spec.node_name,
+                    source = spec.source,
+                    "announced"
+                );
+            }
+            Write::Amend { name, spec } => {
+                let params = PatchParams { field_manager, ..PatchParams::default() };
+                api.patch(name, &params, &Patch::Merge(json!({"spec": spec}))).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::api::InterruptionStatus;
+
+    fn announcement(node: &str) -> Announcement {
+        let spec =
+            InterruptionSpec { node_name: node.into(), source: Some("taint/a".into()), ..Default::default() };
+        Announcement::new("taint", &[node], spec)
+    }
+
+    /// Carries out one round, and returns how many writes it took.
+    fn settle(wanted: &[Announcement], stored: &mut Vec<Interruption>) -> usize {
+        let writes = synchronise("taint/", wanted, &Vec::from_iter(stored.iter()));
+        for write in writes.clone() {
+            match write {
+                Write::Create(new) => {
+                    assert!(stored.iter().all(|old| old.name_any() != new.name_any()));
+                    stored.push(*new);
+                }
+                Write::Amend { name, spec: patch } => {
+                    let old = stored.iter_mut().find(|old| old.name_any() == name).unwrap();
+                    let mut spec = json!(old.spec);
+                    json_patch::merge(&mut spec, &patch);
+                    old.spec = serde_json::from_value(spec).unwrap();
+                }
+            }
+        }
+        writes.len()
+    }
+
+    #[test]
+    fn what_the_planner_ended_comes_back_only_with_a_new_taint() {
+        let (wanted, mut stored) = ([announcement("n1")], Vec::new());
+        settle(&wanted, &mut stored);
+        stored[0].status = Some(InterruptionStatus { phase: Phase::Ended, ..Default::default() });
+        assert_eq!(settle(&wanted, &mut stored), 0);
+        settle(&[], &mut stored);
+        settle(&wanted, &mut stored);
+        assert!(stored[1].name_any().ends_with("-2"));
+    }
+
+    #[test]
+    fn a_deadline_is_added_and_never_forgotten() {
+        let (mut wanted, mut stored) = ([announcement("n1")], Vec::new());
+        settle(&wanted, &mut stored);
+        let deadline = "2027-03-02T10:17:00Z".parse().ok();
+        wanted[0].spec.deadline = deadline;
+        settle(&wanted, &mut stored);
+        settle(&[announcement("n1")], &mut stored);
+        assert_eq!((stored.len(), stored[0].spec.deadline), (1, deadline));
+    }
+
+    #[test]
+    fn other_sources_are_left_alone() {
+        let mut stored = vec![Interruption::new("by-hand", InterruptionSpec::default())];
+        assert_eq!(settle(&[], &mut stored), 0);
+    }
+
+    #[test]
+    fn the_longest_node_name_gives_a_valid_name() {
+        let mut stored = Vec::new();
+        settle(&[announcement(&format!("{}.{}", "a".repeat(199), "b".repeat(53)))], &mut stored);
+        assert!(stored[0].name_any().len() <= 253 && !stored[0].name_any().contains(".-"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn one_round_leaves_exactly_the_wanted_standing(
+            rounds in prop::collection::vec(prop::collection::btree_set("n[1-3]", 0..3), 1..30),
+        ) {
+            let mut stored = Vec::new();
+            for nodes in rounds {
+                let wanted: Vec<_> = nodes.iter().map(|node| announcement(node)).collect();
+                settle(&wanted, &mut stored);
+                let mut standing: Vec<_> =
+                    stored.iter().filter(|it| !it.spec.withdrawn).map(|it| it.spec.node_name.clone()).collect();
+                standing.sort();
+                prop_assert_eq!(standing, Vec::from_iter(nodes));
+                prop_assert_eq!(settle(&wanted, &mut stored), 0);
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads other drainers' taints.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Taint;
+
+use super::announcement::Announcement;
+use crate::{
+    api::{Action, InterruptionSpec, marks::DRAINING_TAINT},
+    config::Config,
+    snapshot::Node,
+    time::Moment,
+};
+
+/// The taint's key follows.
+pub const SOURCE: &str = "taint/";
+
+const MAX_SOURCE_LENGTH: usize = 253;
+/// A number that puts the taint further back than this is some other number.
+const OLDEST_TAINT: Duration = Duration::from_secs(86_400);
+
+/// One for each listed taint that keeps new pods off the node. A soft taint is only a hint, and starts nothing.
+pub fn announcements(
+    node: &Node,
+    config: &Config,
+    deadline: Option<Timestamp>,
+    now: Timestamp,
+) -> Vec<Announcement> {
+    let mut announcements = Vec::new();
+    for taint in
+        node.taints.iter().filter(|taint| taint.effect == "NoSchedule" && taint.key != DRAINING_TAINT)
+    {
+        let Some(rule) = config.drainers.taints.get(&taint.key) else { continue };
+        if !config.limits.node_selector.selects(&node.labels) {
+            break;
+        }
+        let spec = InterruptionSpec {
+            node_name: node.name().into(),
+            node_uid: Some(node.meta.uid.to_string()),
+            cause: rule.cause,
+            action: Some(Action::Surge),
+            source: Some(SOURCE.chars().chain(taint.key.chars()).take(MAX_SOURCE_LENGTH).collect()),
+            deadline,
+            hold_until: rule.hold_for.map(|limit| set_at(taint, now).plus(limit.0).whole_seconds()),
+            ..InterruptionSpec::default()
+        };
+        let subject = [node.meta.uid.as_str(), &taint.key, taint.value.as_deref().unwrap_or_default()];
+        announcements.push(Announcement::new("taint", &subject, spec));
+    }
+    announcements
+}
+
+/// The Cluster Autoscaler gives the time as the value, in Unix seconds.
+fn set_at(taint: &Taint, now: Timestamp) -> Timestamp {
+    let from_value = || Timestamp::from_second(taint.value.as_ref()?.parse().ok()?).ok();
+    let stated = taint.time_added.as_ref().map(|time| time.0).or_else(from_value);
+    stated.filter(|time| (now.minus(OLDEST_TAINT)..=now).contains(time)).unwrap_or(now)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Cause;
+
+    const NOW: i64 = 1_800_000_000;
+    const RULES: &str = "drainers: {taints: {autoscaler: {holdFor: 100s}, spot: {cause: Preemption}, predrain.dev/draining: {}}}";
+
+    fn announced(config: &str, key: &str, value: &str, effect: &str) -> Vec<InterruptionSpec> {
+        let taint =
+            Taint { key: key.into(), value: Some(value.into()), effect: effect.into(), time_added: None };
+        let node = Node { taints: vec![taint], unschedulable: true, ..Node::default() };
+        let now = Timestamp::from_second(NOW).unwrap();
+        announcements(&node, &Config::parse(config).unwrap(), None, now)
+            .into_iter()
+            .map(|it| it.spec)
+            .collect()
+    }
+
+    #[test]
+    fn a_listed_taint_asks_for_a_surge_and_no_more() {
+        let spec = &announced(RULES, "spot", "event-1", "NoSchedule")[0];
+        assert_eq!(
+            (spec.cause, spec.action, spec.hold_until),
+            (Cause::Preemption, Some(Action::Surge), None)
+        );
+    }
+
+    #[test]
+    fn a_cordon_a_soft_taint_and_our_own_start_nothing() {
+        for (key, effect) in [
+            ("node.kubernetes.io/unschedulable", "NoSchedule"),
+            ("spot", "PreferNoSchedule"),
+            ("predrain.dev/draining", "NoSchedule"),
+        ] {
+            assert_eq!(announced(RULES, key, "", effect), [], "{key}");
+        }
+        let elsewhere = format!("{RULES}\nlimits: {{nodeSelector: {{matchLabels: {{pool: other}}}}}}");
+        assert_eq!(announced(&elsewhere, "spot", "", "NoSchedule"), []);
+    }
+
+    #[test]
+    fn the_hold_counts_from_the_time_in_the_taint_if_that_is_plausible() {
+        for (value, until) in
+            [("1799999970", 70), ("1800000500", 100), ("7", 100), ("99999999999999999", 100), ("x", 100)]
+        {
+            let spec = &announced(RULES, "autoscaler", value, "NoSchedule")[0];
+            assert_eq!(spec.hold_until.unwrap().as_second() - NOW, until, "{value}");
+        }
+    }
+}
