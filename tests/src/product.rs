@@ -23,7 +23,9 @@ pub async fn unit_tests(host: &Host) -> Result<()> {
 }
 
 fn cargo(host: &Host, verb: &str) -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // At low priority, so that running clusters keep their timing.
+    let mut cargo = Command::new("nice");
+    cargo.args(["-n", "15"]).arg(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(&host.repository).kill_on_drop(true);
     cargo.args([verb, "--target", "host-tuple", "--config", STATIC, "--target-dir"]).arg(host.target());
     cargo.args(IS_RELEASE.then_some("--release"));

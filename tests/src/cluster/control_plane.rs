@@ -11,6 +11,23 @@ use crate::host::shell::Run;
 
 pub const DAEMONS: [&str; 4] = ["kube-scheduler", "kube-controller-manager", "kube-apiserver", "etcd"];
 
+/// The API server's watch cache is off for these, which predrain doesn't watch or which stay empty. Each cache
+/// costs a message for every progress report of etcd's, and those are most of an idle cluster's work.
+const UNCACHED: &str = "apiservices.apiregistration.k8s.io certificatesigningrequests.certificates.k8s.io
+    clusterrolebindings.rbac.authorization.k8s.io clusterroles.rbac.authorization.k8s.io configmaps
+    controllerrevisions.apps cronjobs.batch csidrivers.storage.k8s.io csinodes.storage.k8s.io
+    csistoragecapacities.storage.k8s.io deviceclasses.resource.k8s.io endpoints endpointslices.discovery.k8s.io
+    flowschemas.flowcontrol.apiserver.k8s.io ingressclasses.networking.k8s.io ingresses.networking.k8s.io
+    ipaddresses.networking.k8s.io jobs.batch limitranges mutatingwebhookconfigurations.admissionregistration.k8s.io
+    networkpolicies.networking.k8s.io persistentvolumes podtemplates priorityclasses.scheduling.k8s.io
+    prioritylevelconfigurations.flowcontrol.apiserver.k8s.io replicationcontrollers resourceclaims.resource.k8s.io
+    resourceclaimtemplates.resource.k8s.io resourcequotas resourceslices.resource.k8s.io
+    rolebindings.rbac.authorization.k8s.io roles.rbac.authorization.k8s.io runtimeclasses.node.k8s.io secrets
+    serviceaccounts servicecidrs.networking.k8s.io storageclasses.storage.k8s.io
+    validatingadmissionpolicies.admissionregistration.k8s.io
+    validatingadmissionpolicybindings.admissionregistration.k8s.io
+    validatingwebhookconfigurations.admissionregistration.k8s.io volumeattributesclasses.storage.k8s.io";
+
 /// In memory, so that a busy disk stalls no write.
 pub fn etcd_folder(cluster: &Cluster) -> PathBuf {
     Path::new("/dev/shm").join(format!("predrain-{}", cluster.name))
@@ -36,11 +53,12 @@ pub async fn start(cluster: &Cluster) -> Result<()> {
         "etcd",
         &format!(
             "--data-dir {} --listen-peer-urls http://127.0.0.1:2380 --listen-client-urls http://127.0.0.1:2379
-             --advertise-client-urls http://127.0.0.1:2379 --experimental-watch-progress-notify-interval 250ms",
+             --advertise-client-urls http://127.0.0.1:2379 --experimental-watch-progress-notify-interval 700ms",
             etcd_folder(cluster).display()
         ),
     )?;
     fs::write(cluster.folder().join("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
+    let uncached = UNCACHED.split_whitespace().map(|name| format!("{name}#0")).collect::<Vec<_>>().join(",");
     // Aggregator routing sends webhook calls to pod addresses: this host runs no kube-proxy.
     launch(
         "kube-apiserver",
@@ -50,7 +68,7 @@ pub async fn start(cluster: &Cluster) -> Result<()> {
              --service-account-key-file sa.pub --service-account-signing-key-file sa.key
              --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range 10.96.0.0/16
              --allow-privileged --kubelet-preferred-address-types InternalIP --enable-aggregator-routing
-             --enable-admission-plugins OwnerReferencesPermissionEnforcement
+             --enable-admission-plugins OwnerReferencesPermissionEnforcement --watch-cache-sizes {uncached}
              --audit-policy-file audit-policy.yaml --audit-log-path audit.log --audit-log-maxsize 100000"
         ),
     )?;
