@@ -173,8 +173,12 @@ async fn generate_load(target: SocketAddr, per_second: u32) {
     }
     let load = Load::start(target, per_second);
     loop {
-        sleep(Duration::from_millis(500)).await;
+        // No multiple of the time between requests, or each report might catch one in flight.
+        sleep(Duration::from_millis(487)).await;
         let tally = load.so_far();
-        println!("{}", serde_json::json!({"sent": tally.sent, "failed": tally.failures.len()}));
+        println!(
+            "{}",
+            serde_json::json!({"sent": tally.sent, "failed": tally.failures.len(), "pending": tally.pending})
+        );
     }
 }

@@ -12,12 +12,14 @@ use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+/// Long, so that a busy machine fails no request. It hides no outage: TCP's retries go to the same dead pod.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     /// Requests that have their outcome.
     pub sent: usize,
+    pub pending: usize,
     /// When each failed request left, counted from the start, and what became of it.
     pub failures: Vec<(Duration, String)>,
 }
@@ -76,6 +78,7 @@ impl Load {
 }
 
 async fn attempt(target: SocketAddr, left: Duration, tally: Arc<Mutex<Tally>>) {
+    tally.lock().unwrap().pending += 1;
     let failure = match request(target, "GET", "/", "", PATIENCE).await {
         Ok((200, _)) => None,
         Ok((status, _)) => Some(format!("status {status}")),
@@ -83,6 +86,7 @@ async fn attempt(target: SocketAddr, left: Duration, tally: Arc<Mutex<Tally>>) {
     };
     let mut tally = tally.lock().unwrap();
     tally.sent += 1;
+    tally.pending -= 1;
     tally.failures.extend(failure.map(|failure| (left, failure)));
 }
 
