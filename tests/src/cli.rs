@@ -11,12 +11,17 @@ use crate::cluster::Cluster;
 use crate::harness::{Lab, Scenario};
 use crate::host::shell::Run;
 use crate::host::{Host, emulators, os, tools};
-use crate::{images, product, runner, scenarios, worker};
+use crate::{bench, demo, images, product, runner, scenarios, worker};
 
 /// Builds predrain, and runs it on a real Kubernetes cluster on this machine
 #[derive(Parser)]
 #[command(name = "cargo lab", bin_name = "cargo lab")]
 enum Command {
+    /// Move a slow app twice under load, with `kubectl drain` and with predrain, and count failed requests
+    Demo {
+        #[command(flatten)]
+        own_cluster: Option<demo::own_cluster::Target>,
+    },
     /// Run the unit tests and the scenarios
     Test {
         /// Run only the scenarios whose name contains one of these, and no unit tests
@@ -27,6 +32,11 @@ enum Command {
         /// Name the scenarios and run nothing
         #[arg(long)]
         list: bool,
+    },
+    /// Run one benchmark, or all
+    Bench {
+        #[command(subcommand)]
+        benchmark: Option<bench::Benchmark>,
     },
     /// Write the image archives to target/images
     Images,
@@ -56,6 +66,10 @@ enum Command {
 /// Work for a process on a cluster's control-plane host.
 #[derive(Subcommand)]
 enum Job {
+    Demo,
+    Round {
+        json: String,
+    },
     Scenario {
         name: String,
     },
@@ -79,6 +93,21 @@ async fn run(command: Command) -> Result<ExitCode> {
     let host = Host::find()?;
     let kept = Cluster::kept(&host);
     match command {
+        Command::Demo { own_cluster: Some(target) } => demo::own_cluster::run(&host, &target).await?,
+        Command::Demo { own_cluster: None } => {
+            let play = async |cluster: &Cluster| {
+                ensure!(runner::inside(cluster).arg("demo").status().await?.success(), "the demo failed");
+                Ok(())
+            };
+            on_new_cluster(&host, play).await?;
+        }
+        Command::Bench { benchmark } => {
+            // Before sudo, so that the user owns it.
+            std::fs::create_dir_all(bench::folder(&host))?;
+            for benchmark in benchmark.map_or_else(bench::Benchmark::all, |one| vec![one]) {
+                on_new_cluster(&host, async |cluster| benchmark.run(cluster).await).await?;
+            }
+        }
         Command::Test { filters, list: true, .. } => {
             select(&filters)?.iter().for_each(|scenario| println!("{}", scenario.name));
         }
@@ -140,8 +169,30 @@ async fn run(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+async fn on_new_cluster(host: &Host, work: impl AsyncFnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    prepare(host).await?;
+    let cluster = Cluster::temporary(host);
+    let work = async {
+        println!("Starting a Kubernetes cluster of three nodes");
+        cluster.up().await?;
+        work(&cluster).await
+    };
+    runner::with_clusters(host, std::slice::from_ref(&cluster), work).await
+}
+
 async fn inside(cluster: Cluster, job: Job) -> Result<ExitCode> {
     match job {
+        Job::Round { json } => {
+            let round: bench::Round = serde_json::from_str(&json)?;
+            println!("{}", round.play(&Lab::open(cluster).await?).await?);
+        }
+        Job::Demo => {
+            let lab = Lab::open(cluster).await?;
+            println!("Installing predrain with Helm");
+            lab.install(json!({})).await?;
+            demo::in_lab(&lab).await?;
+            lab.check_promises().await?;
+        }
         Job::Scenario { name } => {
             let scenario = scenarios::all().into_iter().find(|scenario| scenario.name == name);
             return Ok(worker::run(cluster, &scenario.context("there is no such scenario")?).await);

@@ -1,9 +1,11 @@
 //! predrain's lab: a real Kubernetes cluster, stand-in clouds, and the scenarios that run on them.
 
 pub mod app;
+mod bench;
 pub mod cli;
 pub mod clouds;
 mod cluster;
+mod demo;
 pub mod harness;
 mod host;
 mod images;

@@ -35,10 +35,14 @@ pub async fn with_clusters<T>(
     down.map(|_| value)
 }
 
+/// Not its path, where a build may have put another by now.
+pub fn this_program() -> String {
+    format!("/proc/{}/exe", std::process::id())
+}
+
 /// This program again, on the cluster's control-plane host.
 pub fn inside(cluster: &Cluster) -> Command {
-    // Not by its path, where a build may have put another by now.
-    let mut command = cluster.command_on("control", format!("/proc/{}/exe", std::process::id()));
+    let mut command = cluster.command_on("control", this_program());
     command.args(["inside", &cluster.name]);
     command
 }

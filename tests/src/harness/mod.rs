@@ -4,14 +4,14 @@ pub mod api;
 pub mod audit;
 mod diagnosis;
 pub mod history;
-mod machines;
+pub(crate) mod machines;
 pub mod object;
 mod placement;
 pub mod probes;
-mod release;
+pub(crate) mod release;
 mod reports;
 mod reset;
-mod steps;
+pub(crate) mod steps;
 pub mod wait;
 pub mod workload;
 
@@ -186,8 +186,17 @@ impl Lab {
         Api::new(config)
     }
 
+    /// Keeps a long benchmark from reading an ever longer log. The promises can't be checked afterwards.
+    pub(crate) fn forget_audit(&self) -> Result<()> {
+        AuditLog::of(&self.cluster).restart()
+    }
+
     pub fn repository(&self) -> &Path {
         &self.cluster.host.repository
+    }
+
+    pub fn image_archive(&self, name: &str) -> std::path::PathBuf {
+        crate::images::folder(&self.cluster.host).join(format!("{name}.tar"))
     }
 
     /// Any program, run in the repository with the cluster's kubeconfig. `predrain` is the one just built.

@@ -22,6 +22,12 @@ impl Lab {
             .await
     }
 
+    /// Has the scenario's namespace refuse pods that fail the `restricted` Pod Security profile.
+    pub async fn enforce_restricted(&self) -> Result<()> {
+        let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+        self.patch("namespace", &self.namespace, labels).await.map(drop)
+    }
+
     /// Creates the workloads side by side, and waits until their pods are Ready, or exist if they never will be.
     pub async fn deploy(&self, workloads: impl IntoIterator<Item = Workload>) -> Result<()> {
         let deploy = async |workload: Workload| {

@@ -173,6 +173,12 @@ impl Workload {
         self.pod_spec(json!({"containers": [patch]}))
     }
 
+    /// For a cluster that may not be the lab's: the app reports to nobody, and every pod takes the start-up.
+    pub fn outside_lab(mut self, image: &str) -> Self {
+        self.manners.lab = None;
+        self.container(json!({"image": image}))
+    }
+
     /// Runs a shell script in the busybox image, in place of the sample app.
     pub fn busybox(self, script: &str) -> Self {
         let command = ["sh", "-c", script];

@@ -2,6 +2,7 @@
 
 pub mod emulators;
 pub mod os;
+mod releases;
 pub mod shell;
 pub mod tools;
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::process::Command;
 
 use super::shell::Run;
-use super::{Host, lock, os};
+use super::{Host, lock, os, releases};
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
@@ -79,17 +79,33 @@ async fn fetch_kubernetes(host: &Host) -> Result<()> {
     if folder.exists() {
         fs::remove_dir_all(&folder).context("removing an unfinished download")?;
     }
-    eprintln!("Fetching Kubernetes {KUBERNETES}, etcd {ETCD} and Helm {HELM} into {}", folder.display());
-    let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| host.which(name)) else {
-        bail!("found no micromamba, mamba or conda to fetch them with");
-    };
-    Command::new(conda)
-        .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
-        .arg(&folder)
-        .args([format!("kubernetes-server={KUBERNETES}"), format!("kubernetes-client={KUBERNETES}")])
-        .args([format!("etcd={ETCD}"), format!("kubernetes-helm={HELM}")])
-        .run()
-        .await?;
+    match ["micromamba", "mamba", "conda"].into_iter().find_map(|name| host.which(name)) {
+        Some(conda) => {
+            eprintln!("Fetching Kubernetes, etcd and Helm from conda-forge into {}", folder.display());
+            Command::new(conda)
+                .args([
+                    "create",
+                    "--quiet",
+                    "--yes",
+                    "--override-channels",
+                    "--channel",
+                    "conda-forge",
+                    "--prefix",
+                ])
+                .arg(&folder)
+                .args([format!("kubernetes-server={KUBERNETES}"), format!("kubernetes-client={KUBERNETES}")])
+                .args([format!("etcd={ETCD}"), format!("kubernetes-helm={HELM}")])
+                .run()
+                .await?;
+        }
+        None => {
+            ensure!(host.which("curl").is_some(), "fetching Kubernetes needs micromamba, conda or curl");
+            eprintln!("Fetching Kubernetes, etcd and Helm from their makers into {}", folder.display());
+            for release in releases::pinned(crate::images::architecture())? {
+                release.install(&folder.join("bin")).await?;
+            }
+        }
+    }
     Ok(fs::write(complete, "")?)
 }
 
