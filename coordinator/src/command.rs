@@ -2,9 +2,9 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{config::Config, snapshot::Key, telemetry};
+use crate::{cli, config::Config, snapshot::Key, telemetry};
 
 /// Starts a pod's replacement before its node goes away.
 #[derive(Parser)]
@@ -12,10 +12,14 @@ use crate::{config::Config, snapshot::Key, telemetry};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    connection: cli::Connection,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Cli(cli::Command),
     /// Run the controller (the chart does this).
     Controller {
         /// The configuration that the chart renders from its values.
@@ -43,7 +47,7 @@ enum Command {
 pub fn run() -> ExitCode {
     // Fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match dispatch(Arguments::parse().command) {
+    match dispatch(Arguments::parse()) {
         Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -52,8 +56,9 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+fn dispatch(Arguments { command, connection }: Arguments) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Cli(command) => block_on(command.run(connection, Arguments::command())),
         Command::Controller { config, pod, pod_namespace } => {
             let config = Config::load(&config)?;
             telemetry::start_logging(&config.log);

@@ -7,12 +7,16 @@
 mod admission;
 mod agent;
 mod api;
+mod cli;
 mod command;
 mod config;
 mod controller;
 mod drainers;
+#[cfg(test)]
+mod manual;
 mod notifications;
 mod planner;
+mod quantity;
 mod settings;
 mod snapshot;
 mod sources;

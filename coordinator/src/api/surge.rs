@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
     doc = "What predrain has changed on one workload, and how to undo it.",
     category = "predrain",
     namespaced,
+    // A GitOps tool that prunes predrain must leave the records that `predrain cleanup` needs.
+    annotation("argocd.argoproj.io/sync-options", "Delete=false,Prune=false"),
+    annotation("kustomize.toolkit.fluxcd.io/prune", "disabled"),
     derive = "PartialEq",
     printcolumn = r#"{"name": "Kind", "type": "string", "jsonPath": ".spec.workload.kind"}"#,
     printcolumn = r#"{"name": "Workload", "type": "string", "jsonPath": ".spec.workload.name"}"#,

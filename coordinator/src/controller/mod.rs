@@ -21,6 +21,7 @@ use lease::Election;
 use metrics::Metrics;
 use prometheus::Registry;
 use tracing::info;
+pub use watches::Definition;
 
 use crate::{
     admission,

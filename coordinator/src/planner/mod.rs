@@ -23,7 +23,7 @@ mod waiting;
 pub use change::{Change, Lane, Reliance, Request};
 pub use deadline::{MARGIN, reserve, start_up_time};
 use departure::Departure;
-pub use departure::settings_of;
+pub use departure::{settings_of, treatment};
 use doom::Dooms;
 use jiff::Timestamp;
 pub use note::{Note, Reason};

@@ -1,0 +1,215 @@
+//! `predrain cleanup`: runs the controller's own loop here, with every interruption called off.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Node, Pod},
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{GroupVersionKind, ListParams, Patch, PatchParams},
+    discovery,
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Connection, cluster, definitions,
+    output::{self, GOOD, PLAIN, line},
+};
+use crate::{
+    api::{Interruption, Phase, Surge},
+    config::{Config, ExtraOwner},
+    controller,
+    drainers::cluster_api,
+    planner,
+    snapshot::{Key, PodState, Snapshot},
+    time::HumanDuration,
+};
+
+const CONTROLLERS: &str = "app.kubernetes.io/name=predrain,app.kubernetes.io/component=controller";
+const STOP_TIMEOUT: Duration = Duration::from_secs(45);
+const POLL_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Only list what is in flight.
+    #[arg(long)]
+    dry_run: bool,
+    /// First scale this Deployment, the controller, to zero.
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = deployment)]
+    stop_controller: Option<Key>,
+    /// The controller's configuration file. Cluster API's hooks are released only with it.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Give up after this long.
+    #[arg(long, value_name = "DURATION", default_value = "4m")]
+    timeout: HumanDuration,
+}
+
+fn deployment(text: &str) -> Result<Key, &'static str> {
+    let parts =
+        text.trim().split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+    parts
+        .map(|(namespace, name)| Key::new(namespace, name))
+        .ok_or("expected a form like predrain/predrain-controller")
+}
+
+pub async fn run(arguments: Arguments, connection: &Connection) -> anyhow::Result<bool> {
+    let config = arguments.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let client = connection.client().await?;
+    if !arguments.dry_run {
+        ensure_no_controller(&client, arguments.stop_controller.as_ref()).await?;
+    }
+
+    let found = Findings::gather(&client).await?;
+    let verb = if arguments.dry_run { "would undo" } else { "undoing" };
+    found.in_flight.iter().for_each(|item| output::print(&line(PLAIN, format!("{verb}: {item}"))));
+    if arguments.dry_run && !found.in_flight.is_empty() {
+        return Ok(true);
+    }
+    let mut failures = Vec::new();
+    if !arguments.dry_run {
+        let own = arguments.stop_controller.as_ref().map(|key| &*key.namespace);
+        let namespace = own.or(connection.namespace.as_deref()).unwrap_or(client.default_namespace());
+        // These hooks have no timeout of their own, so they go whatever else fails.
+        match cluster_api::release_all(&client, namespace, &config).await {
+            Ok(0) => {}
+            Ok(machines) => {
+                output::print(&line(PLAIN, format!("released {}", output::count(machines, "Machine"))))
+            }
+            Err(error) => failures.push(error),
+        }
+        failures.extend(found.undo(client, config, arguments.timeout.0).await.err());
+    }
+    failures.iter().for_each(|error| output::warn(format!("{error:#}")));
+    if failures.is_empty() {
+        output::print(&line(GOOD, "Nothing is left in flight."));
+    }
+    Ok(failures.is_empty())
+}
+
+/// A controller would begin again all that is undone here.
+async fn ensure_no_controller(client: &Client, to_stop: Option<&Key>) -> anyhow::Result<()> {
+    if let Some(key) = to_stop {
+        let deployments = Api::<Deployment>::namespaced(client.clone(), &key.namespace);
+        let to_zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
+        match deployments.patch_scale(&key.name, &PatchParams::default(), &to_zero).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {
+                output::warn(format!("there is no Deployment {key}"))
+            }
+            scaled => drop(scaled.map_err(cluster::plainly).context("cannot stop the controller")?),
+        }
+    }
+    let (path, started) = (Pod::url_path(&(), to_stop.map(|key| &*key.namespace)), Instant::now());
+    loop {
+        let pods = cluster::list_at::<Pod>(client, &path, ListParams::default().labels(CONTROLLERS)).await;
+        let mut pods = pods.map_err(cluster::plainly)?.into_iter().map(crate::snapshot::Pod::from);
+        // One on a dead node never finishes terminating, but is past its grace period.
+        let is_alive = |pod: &crate::snapshot::Pod| match pod.meta.deleting {
+            Some(end) => end > Timestamp::now() && pod.state != PodState::Finished,
+            None => pod.is_ready() || (to_stop.is_some() && pod.is_active()),
+        };
+        let Some(alive) = pods.find(is_alive) else { return Ok(()) };
+        if started.elapsed() > STOP_TIMEOUT
+            || (to_stop.is_none() && alive.meta.deleting.is_none() && !is_stopping(client, &alive).await)
+        {
+            let deployment = alive.name().rsplitn(3, '-').last().unwrap_or_default();
+            bail!(
+                "the controller {} is running; `predrain drain --cancel` calls a drain off, and \
+                 --stop-controller {}/{deployment} stops it for good",
+                alive.meta.key,
+                alive.namespace()
+            );
+        }
+        sleep(POLL_EVERY).await;
+    }
+}
+
+/// Just after a Deployment is deleted or scaled to zero, its pods do not show it yet.
+async fn is_stopping(client: &Client, pod: &crate::snapshot::Pod) -> bool {
+    let deployments = Api::<Deployment>::namespaced(client.clone(), pod.namespace());
+    let is_down = |deployment: &Deployment| {
+        deployment.metadata.deletion_timestamp.is_some()
+            || deployment.spec.iter().all(|spec| spec.replicas == Some(0))
+    };
+    deployments
+        .list(&ListParams::default().labels(CONTROLLERS))
+        .await
+        .is_ok_and(|all| all.iter().all(is_down))
+}
+
+struct Findings {
+    in_flight: Vec<String>,
+    surges: Vec<Surge>,
+    /// Whether the CRDs are there.
+    is_defined: bool,
+}
+
+impl Findings {
+    async fn undo(self, client: Client, mut config: Config, patience: Duration) -> anyhow::Result<()> {
+        if self.in_flight.is_empty() {
+            return Ok(());
+        }
+        add_owners_of(&self.surges, &client, &mut config).await?;
+        if !self.is_defined {
+            output::warn(
+                "predrain's CRDs are gone, and with them the record of any raised replicas; check those yourself",
+            );
+            definitions::apply(&client).await?;
+        }
+        controller::wind_down(client, config, patience).await
+    }
+
+    async fn gather(client: &Client) -> anyhow::Result<Self> {
+        let all = ListParams::default;
+        let (nodes, pods) =
+            tokio::try_join!(cluster::list::<Node>(client, all()), cluster::list::<Pod>(client, all()))
+                .map_err(cluster::plainly)?;
+        let surges = unless_undefined(cluster::list::<Surge>(client, all()).await)?;
+        let interruptions = unless_undefined(cluster::list::<Interruption>(client, all()).await)?;
+        let is_defined = surges.is_some() && interruptions.is_some();
+        let surges = surges.unwrap_or_default();
+
+        let mut snapshot = Snapshot::default();
+        nodes.into_iter().for_each(|node| snapshot.nodes.put(node.into()));
+        pods.into_iter().for_each(|pod| snapshot.pods.put(pod.into()));
+        surges.iter().for_each(|surge| snapshot.surges.put(surge.clone().into()));
+        let open =
+            interruptions.into_iter().flatten().filter(|interruption| interruption.phase() != Phase::Ended);
+        let open = open.map(|interruption| format!("Interruption {}", interruption.name_any()));
+        Ok(Self { in_flight: open.chain(planner::in_flight(&snapshot)).collect(), surges, is_defined })
+    }
+}
+
+fn unless_undefined<T>(listed: kube::Result<T>) -> anyhow::Result<Option<T>> {
+    match listed {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        listed => listed.map(Some).map_err(cluster::plainly),
+    }
+}
+
+/// The configuration may have gone with the controller, but each Surge names its workload's kind.
+async fn add_owners_of(surges: &[Surge], client: &Client, config: &mut Config) -> anyhow::Result<()> {
+    for workload in surges.iter().map(|surge| &surge.spec.workload) {
+        let Some((group, version)) =
+            workload.api_version.split_once('/').filter(|(group, _)| *group != "apps")
+        else {
+            continue;
+        };
+        let found =
+            discovery::pinned_kind(client, &GroupVersionKind::gvk(group, version, &workload.kind)).await;
+        let (resource, _) = found
+            .map_err(cluster::plainly)
+            .with_context(|| format!("cannot find the kind {}", workload.kind))?;
+        if !config.extra_owners.iter().any(|known| known.group == group && known.resource == resource.plural)
+        {
+            config.extra_owners.push(ExtraOwner { group: group.into(), resource: resource.plural });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! Reaches the cluster as kubectl would.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use kube::{
+    Client, Config, Resource,
+    api::{ListParams, ObjectList, Request},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::de::DeserializeOwned;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PAGE_SIZE: u32 = 500;
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Connection {
+    /// The kubeconfig file, in place of $KUBECONFIG or ~/.kube/config.
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context, in place of the current one.
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// Show only this namespace's workloads. For `check`, the default is the context's.
+    #[arg(long, short, global = true, value_name = "NAME")]
+    pub(super) namespace: Option<String>,
+    /// Show the workloads of every namespace.
+    #[arg(long, short = 'A', global = true)]
+    pub(super) all_namespaces: bool,
+}
+
+impl Connection {
+    pub(super) async fn client(&self) -> anyhow::Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => match Config::from_kubeconfig(&options).await {
+                Ok(config) => config,
+                Err(error) => {
+                    Config::incluster().map_err(|_| anyhow!("no cluster is configured: {error}"))?
+                }
+            },
+        };
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // A refused eviction must come back to the planner at once.
+        config.default_retry = false;
+        let server = config.cluster_url.clone();
+        let client = Client::try_from(config)?;
+        match tokio::time::timeout(2 * CONNECT_TIMEOUT, client.apiserver_version()).await {
+            Ok(answer) => answer.map(|_| client).map_err(plainly),
+            Err(_) => Err(anyhow!("no answer")),
+        }
+        .with_context(|| format!("cannot reach the cluster at {server}"))
+    }
+
+    /// The namespace that was asked for by name. As in kubectl, `-A` wins over `-n`.
+    pub(super) fn chosen_namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|_| !self.all_namespaces)
+    }
+}
+
+pub async fn list<K>(client: &Client, params: ListParams) -> kube::Result<Vec<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
+{
+    list_at(client, &K::url_path(&(), None), params).await
+}
+
+/// Lists in pages, so that a large cluster is not asked for everything in one reply.
+pub async fn list_at<K>(client: &Client, path: &str, params: ListParams) -> kube::Result<Vec<K>>
+where
+    K: Clone + DeserializeOwned,
+{
+    let (mut params, mut all) = (params.limit(PAGE_SIZE), Vec::new());
+    loop {
+        let request = Request::new(path).list(&params).map_err(kube::Error::BuildRequest)?;
+        let page: ObjectList<K> = client.request(request).await?;
+        all.extend(page.items);
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params.continue_token = Some(token),
+            None => return Ok(all),
+        }
+    }
+}
+
+/// The API server's own sentence, or the innermost cause, without the client's wrapping.
+pub fn plainly(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow!("{}", status.message),
+        other => anyhow!("{}", anyhow::Error::from(other).root_cause()),
+    }
+}
+
+/// For a request to a whole collection of predrain's, where "not found" means the kind itself.
+pub fn not_installed(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) if status.code == 404 => {
+            anyhow!(
+                "predrain is not installed in this cluster; `check` and `drain --dry-run` work without it"
+            )
+        }
+        other => plainly(other),
+    }
+}

@@ -1,0 +1,177 @@
+//! An inventory of what files describe.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    autoscaling::v2::HorizontalPodAutoscaler,
+    batch::v1::{CronJob, Job},
+    core::v1::{PersistentVolumeClaim, Pod, PodTemplateSpec, Service},
+    policy::v1::PodDisruptionBudget,
+};
+use kube::{
+    Resource,
+    core::{ApiResource, DynamicObject, GroupVersionKind},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{Inventory, Subject};
+use crate::{
+    cli::manifests::{Fault, Manifest},
+    snapshot::{Key, OwnerKind, Scaler},
+};
+
+/// The kinds that are read, with their API groups.
+const KINDS: [(&str, &str); 12] = [
+    ("Deployment", "apps"),
+    ("ReplicaSet", "apps"),
+    ("StatefulSet", "apps"),
+    ("DaemonSet", "apps"),
+    ("Job", "batch"),
+    ("CronJob", "batch"),
+    ("Pod", ""),
+    ("Service", ""),
+    ("PersistentVolumeClaim", ""),
+    ("PodDisruptionBudget", "policy"),
+    ("HorizontalPodAutoscaler", "autoscaling"),
+    ("ScaledObject", "keda.sh"),
+];
+
+#[derive(Deserialize)]
+struct WithSpec<T> {
+    spec: T,
+}
+
+#[derive(Deserialize)]
+struct CustomSpec {
+    template: PodTemplateSpec,
+}
+
+#[derive(Default)]
+struct Reader {
+    inventory: Inventory,
+    namespace: String,
+    warnings: Vec<Fault>,
+    pods: Vec<(Pod, Arc<Manifest>)>,
+    /// What an autoscaler keeps a workload at, by the workload's kind and name.
+    least_replicas: BTreeMap<(String, Key), u32>,
+}
+
+impl Inventory {
+    /// Objects that name no namespace get `namespace`. Returns a fault for each that cannot be read.
+    pub fn from_manifests(manifests: Vec<Manifest>, namespace: &str) -> (Self, Vec<Fault>) {
+        let mut reader = Reader { namespace: namespace.into(), ..Reader::default() };
+        let faults =
+            manifests.into_iter().filter_map(|manifest| reader.read(Arc::new(manifest)).err()).collect();
+        let Reader { mut inventory, warnings, pods, least_replicas, .. } = reader;
+        for workload in inventory.subjects.iter_mut().filter_map(|subject| subject.workload.as_mut()) {
+            let least = least_replicas.get(&(workload.kind().into(), workload.meta.key.clone()));
+            workload.replicas = workload.replicas.max(least.copied().unwrap_or(0));
+        }
+        for (pod, manifest) in pods {
+            inventory.add_pod(pod, Some(manifest));
+        }
+        inventory.warnings = warnings.iter().map(Fault::to_string).collect();
+        (inventory.settle(), faults)
+    }
+}
+
+impl Reader {
+    fn read(&mut self, manifest: Arc<Manifest>) -> Result<(), Fault> {
+        let (group, version) =
+            manifest.api_version().rsplit_once('/').unwrap_or(("", manifest.api_version()));
+        let (kind, manifest) = (manifest.kind(), &manifest);
+        // Knative's Service, say, is another kind of the same name.
+        let is_custom = group.contains('.') && group != "keda.sh";
+        let subject: Subject = match KINDS
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(kind) && !is_custom)
+        {
+            Some((known, _)) if *known != kind => {
+                return Err(manifest.fault(&["kind"], format!("write kind: {known}")));
+            }
+            Some((_, known)) if *known != group => {
+                let group = if known.is_empty() { "core" } else { known };
+                return Err(manifest.fault(&["apiVersion"], format!("a {kind} is in the API group {group}")));
+            }
+            Some(("Deployment", _)) => self.decode::<Deployment>(manifest)?.into(),
+            Some(("ReplicaSet", _)) => self.decode::<ReplicaSet>(manifest)?.into(),
+            Some(("StatefulSet", _)) => self.decode::<StatefulSet>(manifest)?.into(),
+            Some(("DaemonSet", _)) => self.decode::<DaemonSet>(manifest)?.into(),
+            Some(("Job", _)) => self.decode::<Job>(manifest)?.into(),
+            Some(("CronJob", _)) => self.decode::<CronJob>(manifest)?.into(),
+            Some(_) => return self.read_surroundings(manifest),
+            None if ["apps", "batch"].contains(&group) && manifest.has(&["spec"]) => {
+                return Err(manifest.fault(&["kind"], format!("the API group {group} has no kind {kind}")));
+            }
+            None if manifest.has(&["spec", "template", "spec", "containers"])
+                && (kind == "Rollout" || manifest.has(&["spec", "replicas"])) =>
+            {
+                let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+                let kind =
+                    Arc::new(OwnerKind { resource, replicas_path: vec!["spec".into(), "replicas".into()] });
+                let WithSpec { spec: CustomSpec { template } } = manifest.decode(&mut self.warnings)?;
+                let mut object = self.decode::<DynamicObject>(manifest)?;
+                object.data["spec"]["template"] = serde_json::json!(template);
+                Subject::custom(kind, object, Some(template))
+            }
+            None => return Ok(()),
+        };
+        self.inventory.add_subject(Subject { manifest: Some(manifest.clone()), ..subject });
+        Ok(())
+    }
+
+    fn read_surroundings(&mut self, manifest: &Arc<Manifest>) -> Result<(), Fault> {
+        match manifest.kind() {
+            "Pod" => {
+                let pod = self.decode(manifest)?;
+                self.pods.push((pod, manifest.clone()));
+            }
+            "Service" => {
+                let service = self.decode::<Service>(manifest)?;
+                self.inventory.snapshot.services.overwrite(service.into());
+            }
+            "PersistentVolumeClaim" => {
+                let claim = self.decode::<PersistentVolumeClaim>(manifest)?;
+                self.inventory.snapshot.claims.overwrite(claim.into());
+            }
+            "PodDisruptionBudget" => {
+                let budget = self.decode::<PodDisruptionBudget>(manifest)?;
+                self.inventory.snapshot.budgets.overwrite(budget.into());
+            }
+            "HorizontalPodAutoscaler" => {
+                let object = self.decode::<HorizontalPodAutoscaler>(manifest)?;
+                let least = object.spec.as_ref().and_then(|spec| spec.min_replicas).map(i64::from);
+                let scaler = self.note_least(object.into(), least);
+                self.inventory.snapshot.autoscalers.overwrite(scaler);
+            }
+            _ => {
+                let object = self.decode::<DynamicObject>(manifest)?;
+                let least = object.data["spec"]["minReplicaCount"].as_i64();
+                let scaler = self.note_least(Scaler::scaled_object(object), least);
+                self.inventory.snapshot.scaled_objects.overwrite(scaler);
+            }
+        }
+        Ok(())
+    }
+
+    fn note_least(&mut self, scaler: Scaler, least: Option<i64>) -> Scaler {
+        let target = (scaler.target_kind.clone(), Key::new(&scaler.meta.key.namespace, &scaler.target_name));
+        self.least_replicas.insert(target, least.and_then(|least| least.try_into().ok()).unwrap_or(0));
+        scaler
+    }
+
+    /// Fills in what the API server would.
+    fn decode<K: Resource + DeserializeOwned>(&mut self, manifest: &Manifest) -> Result<K, Fault> {
+        let mut object: K = manifest.decode(&mut self.warnings)?;
+        let meta = object.meta_mut();
+        let name = meta.name.take().or(meta.generate_name.take()).filter(|name| !name.is_empty());
+        let name = name
+            .ok_or_else(|| manifest.fault(&["metadata"], format!("this {} has no name", manifest.kind())))?;
+        let namespace =
+            meta.namespace.take().filter(|name| !name.is_empty()).unwrap_or(self.namespace.clone());
+        meta.uid.get_or_insert(format!("{}/{namespace}/{name}", manifest.kind()));
+        (meta.name, meta.namespace) = (Some(name), Some(namespace));
+        Ok(object)
+    }
+}

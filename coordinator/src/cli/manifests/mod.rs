@@ -1,0 +1,271 @@
+//! Reads Kubernetes manifests from files, directories or standard input, keeping where each value stands.
+
+mod document;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use document::Node;
+
+const MAX_FILE_MIB: u64 = 16;
+/// Each unquoted value costs one more pass over its object.
+const MAX_UNQUOTED_VALUES: usize = 200;
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Place {
+    pub file: Arc<str>,
+    pub line: Option<u64>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}:{line}", self.file),
+            None => f.write_str(&self.file),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct Fault {
+    place: Place,
+    cause: String,
+}
+
+impl Fault {
+    fn new(file: &Arc<str>, line: Option<u64>, cause: impl fmt::Display) -> Self {
+        Self { place: Place { file: file.clone(), line }, cause: cause.to_string() }
+    }
+}
+
+/// One Kubernetes object, of any kind.
+#[derive(Debug)]
+pub struct Manifest {
+    file: Arc<str>,
+    root: Node,
+}
+
+/// What could be read, and a fault for each file that could not.
+#[derive(Debug, Default)]
+pub struct Input {
+    pub manifests: Vec<Manifest>,
+    pub faults: Vec<Fault>,
+}
+
+/// Reads each path: `-` is standard input, and a directory is searched with all below it.
+pub fn read(paths: &[PathBuf]) -> Input {
+    let mut input = Input::default();
+    for path in paths {
+        if path == Path::new("-") {
+            input.add(parse("<stdin>".into(), io::stdin().lock()));
+        } else {
+            input.add_path(path);
+        }
+    }
+    input
+}
+
+impl Input {
+    fn add(&mut self, file: Result<Vec<Manifest>, Fault>) {
+        match file {
+            Ok(manifests) => self.manifests.extend(manifests),
+            Err(fault) => self.faults.push(fault),
+        }
+    }
+
+    fn add_path(&mut self, path: &Path) {
+        let name: Arc<str> = path.display().to_string().into();
+        let unreadable = |error| Fault::new(&name, None, error);
+        if !path.is_dir() {
+            return self.add(File::open(path).map_err(unreadable).and_then(|file| parse(name.clone(), file)));
+        }
+        match manifests_in(path) {
+            Ok(entries) => entries.iter().for_each(|entry| self.add_path(entry)),
+            Err(error) => self.faults.push(unreadable(error)),
+        }
+    }
+}
+
+/// Links to directories are not followed, so the walk always ends.
+fn manifests_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let path = entry.path();
+        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        let named_as_manifest = path
+            .extension()
+            .is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)));
+        if !hidden && (entry.file_type()?.is_dir() || (named_as_manifest && path.is_file())) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+pub fn parse(file: Arc<str>, source: impl Read) -> Result<Vec<Manifest>, Fault> {
+    let text = decode(&file, source)?;
+    let documents = document::parse(&text).map_err(|error| Fault::new(&file, error.line, error.cause))?;
+    let mut manifests = Vec::new();
+    for document in documents {
+        collect(&file, document, &mut manifests)?;
+    }
+    Ok(manifests)
+}
+
+fn decode(file: &Arc<str>, source: impl Read) -> Result<String, Fault> {
+    let limit = MAX_FILE_MIB << 20;
+    let mut bytes = Vec::new();
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(source)
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| Fault::new(file, None, error))?;
+    if bytes.len() as u64 > limit {
+        return Err(Fault::new(file, None, format!("larger than the limit of {MAX_FILE_MIB} MiB; split it")));
+    }
+    let not_text = |before: &[u8]| {
+        let line = before.iter().filter(|byte| **byte == b'\n').count() as u64 + 1;
+        Fault::new(
+            file,
+            Some(line),
+            "neither UTF-8 nor UTF-16 with a byte-order mark; save the file as UTF-8",
+        )
+    };
+    if let Some(nul) = bytes.iter().position(|byte| *byte == 0) {
+        return Err(not_text(&bytes[..nul]));
+    }
+    String::from_utf8(bytes).map_err(|error| not_text(&error.as_bytes()[..error.utf8_error().valid_up_to()]))
+}
+
+/// Unpacks lists, and passes over documents that are no Kubernetes objects, such as a chart's values.
+fn collect(file: &Arc<str>, node: Node, manifests: &mut Vec<Manifest>) -> Result<(), Fault> {
+    let is_list = node.text("kind").is_some() && node.get("items").is_some_and(Node::is_sequence);
+    if is_list || node.is_sequence() {
+        return node.into_items().into_iter().try_for_each(|item| collect(file, item, manifests));
+    }
+    match ["apiVersion", "kind"].into_iter().find(|key| node.text(key).is_none()) {
+        None => {
+            let manifest = Manifest { file: file.clone(), root: node };
+            // Passing it over as one more unknown kind would hide a workload.
+            if !manifest.kind().chars().all(|character| character.is_ascii_alphanumeric() || character == '-')
+            {
+                return Err(
+                    manifest.fault(&["kind"], format!("{:?} is not the name of a kind", manifest.kind()))
+                );
+            }
+            manifests.push(manifest);
+        }
+        Some(missing) if node.get("metadata").is_some() && node.get("spec").is_some() => {
+            return Err(Fault::new(file, Some(node.line), format!("this object has no `{missing}`")));
+        }
+        Some(_) => {}
+    }
+    Ok(())
+}
+
+impl Manifest {
+    pub fn api_version(&self) -> &str {
+        self.root.text("apiVersion").unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> &str {
+        self.root.text("kind").unwrap_or_default()
+    }
+
+    pub fn has(&self, path: &[&str]) -> bool {
+        path.iter().try_fold(&self.root, |node, key| node.get(key)).is_some()
+    }
+
+    /// Where the value at `path` stands, or else the nearest one above it.
+    pub fn place(&self, path: &[impl AsRef<str>]) -> Place {
+        let mut node = &self.root;
+        for key in path {
+            let Some(child) = node.get(key.as_ref()) else { break };
+            node = child;
+        }
+        Place { file: self.file.clone(), line: Some(node.line) }
+    }
+
+    pub fn fault(&self, path: &[impl AsRef<str>], cause: impl fmt::Display) -> Fault {
+        Fault { place: self.place(path), cause: cause.to_string() }
+    }
+
+    /// Decodes the object. Where text is due, an unquoted `true` or `2` is read as if it were quoted, and
+    /// gives a warning, because the API server is not so lenient.
+    pub fn decode<T: DeserializeOwned>(&self, warnings: &mut Vec<Fault>) -> Result<T, Fault> {
+        let mut object = self.root.to_json();
+        // The fields that are read are the same in each version of a kind.
+        object.as_object_mut().and_then(|fields| fields.remove("apiVersion"));
+        let mut previous: Option<(Vec<String>, Fault)> = None;
+        let mut unquoted = Vec::new();
+        for _ in 0..=MAX_UNQUOTED_VALUES {
+            let error = match serde_path_to_error::deserialize(&object) {
+                Ok(decoded) => {
+                    warnings.append(&mut unquoted);
+                    return Ok(decoded);
+                }
+                Err(error) => error,
+            };
+            let path: Vec<String> = error.path().iter().map(key_of).collect();
+            // Quoting did not help, so the first complaint was the true one.
+            if let Some((_, fault)) = previous.take().filter(|(repaired, _)| *repaired == path) {
+                return Err(fault);
+            }
+            let fault = self.fault(&path, format!("{}: {}", error.path(), error.inner()));
+            match value_at(&mut object, &path) {
+                Some(value @ Value::Null) => *value = Value::from(""),
+                Some(value @ (Value::Bool(_) | Value::Number(_))) => {
+                    if !is_quantity(&path) {
+                        let advice =
+                            format!("{}: Kubernetes wants text here; write \"{value}\"", error.path());
+                        unquoted.push(self.fault(&path, advice));
+                    }
+                    *value = Value::from(value.to_string());
+                }
+                _ => return Err(fault),
+            }
+            previous = Some((path, fault));
+        }
+        Err(self
+            .fault(&["kind"], format!("more than {MAX_UNQUOTED_VALUES} values in this object lack quotes")))
+    }
+}
+
+fn key_of(segment: &Segment) -> String {
+    match segment {
+        Segment::Seq { index } => index.to_string(),
+        Segment::Map { key } | Segment::Enum { variant: key } => key.clone(),
+        Segment::Unknown => String::new(),
+    }
+}
+
+fn value_at<'a>(object: &'a mut Value, path: &[String]) -> Option<&'a mut Value> {
+    path.iter().try_fold(object, |value, key| match value {
+        Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
+        other => other.get_mut(key),
+    })
+}
+
+/// Kubernetes takes a bare number for a quantity, as in `cpu: 0.5`.
+fn is_quantity(path: &[String]) -> bool {
+    const HOLDERS: [&str; 8] =
+        ["requests", "limits", "overhead", "hard", "sizeLimit", "divisor", "target", "capacity"];
+    path.iter().rev().take(2).any(|key| HOLDERS.contains(&key.as_str()))
+}

@@ -1,0 +1,50 @@
+//! `predrain drain --dry-run`: the controller's own dry run, made here on a copy of the cluster.
+
+use jiff::Timestamp;
+use kube::Client;
+use serde::Serialize;
+
+use super::{
+    inventory::{self, Inventory},
+    output::{self, Format, HEADING, PLAIN, line},
+};
+use crate::{
+    api::Interruption,
+    config::Config,
+    planner::{self, Request},
+};
+
+#[derive(Serialize)]
+struct Preview {
+    node: String,
+    message: String,
+    plan: Vec<String>,
+}
+
+pub async fn print(client: Client, interruptions: Vec<Interruption>, format: Format) -> anyhow::Result<()> {
+    let config = Config { dry_run: true, ..inventory::config_or_defaults(&client).await };
+    let Inventory { mut snapshot, warnings, .. } = Inventory::from_cluster(&client, None, &config).await?;
+    warnings.iter().for_each(output::warn);
+    let now = Timestamp::now();
+    for mut interruption in interruptions {
+        let name = Some(interruption.spec.node_name.clone());
+        (interruption.metadata.name, interruption.metadata.uid) = (name.clone(), name);
+        interruption.spec.noticed_at = Some(now);
+        snapshot.interruptions.put(interruption.into());
+    }
+    let previews =
+        planner::plan(&snapshot, &config, now).changes.into_iter().filter_map(|change| {
+            match change.request {
+                Request::SaveStatus { before, status } => {
+                    Some(Preview { node: before.spec.node_name, message: status.message, plan: status.plan })
+                }
+                _ => None,
+            }
+        });
+    let previews: Vec<_> = previews.collect();
+    let text = |Preview { node, message, plan }: &Preview| {
+        let steps: String = plan.iter().map(|step| line(PLAIN, format!("  {step}"))).collect();
+        line(HEADING, format!("{node}: {message}")) + &steps
+    };
+    format.show(&previews, || previews.iter().map(text).collect())
+}

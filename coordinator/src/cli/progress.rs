@@ -1,0 +1,179 @@
+//! Follows Interruptions to their outcome, and prints each step once.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    time::Duration,
+};
+
+use anstyle::Style;
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::{
+    Api, ResourceExt,
+    runtime::{WatchStreamExt, watcher},
+};
+use tokio::time::{Instant, sleep};
+
+use super::output::{self, BAD, DOUBTFUL, GOOD, PLAIN, line, seconds};
+use crate::{
+    api::{Action, Interruption, Phase},
+    time::Moment,
+};
+
+/// Longer than a change of leader takes.
+const SILENCE: Duration = Duration::from_secs(15);
+
+pub struct Outcome {
+    pub interruption: Interruption,
+    pub succeeded: bool,
+}
+
+/// Returns once each of them has an outcome.
+pub async fn follow(api: &Api<Interruption>, interruptions: &[Interruption], quiet: bool) -> Vec<Outcome> {
+    let started = Instant::now();
+    let follow_one = |interruption| {
+        follow_one(api, interruption, move |style, text| {
+            if !quiet {
+                let node = &interruption.spec.node_name;
+                output::print(&line(style, format!("{:>6}  {node}  {text}", seconds(started.elapsed()))));
+            }
+        })
+    };
+    futures::future::join_all(interruptions.iter().map(follow_one)).await
+}
+
+async fn follow_one(api: &Api<Interruption>, first: &Interruption, say: impl Fn(Style, String)) -> Outcome {
+    let mut latest = first.clone();
+    let mut changes = pin!(watcher::watch_object(api.clone(), &first.name_any()).default_backoff());
+    let mut silence = pin!(futures::FutureExt::fuse(sleep(SILENCE)));
+    let mut told = Told::default();
+    loop {
+        tokio::select! {
+            Some(change) = changes.next() => match change {
+                Ok(Some(interruption)) => latest = interruption,
+                Ok(None) => {
+                    say(BAD, "called off: the Interruption was deleted".into());
+                    return Outcome { interruption: latest, succeeded: false };
+                }
+                Err(error) => output::warn(format!("lost sight of the drain, and will look again: {error}")),
+            },
+            () = &mut silence, if latest.status.is_none() => {
+                output::warn("no controller has answered yet; `predrain status` says whether one is running");
+            }
+        }
+        told.news(&latest, Timestamp::now()).into_iter().for_each(|text| say(PLAIN, text));
+        if let Some((style, text)) = verdict(&latest) {
+            say(style, text);
+            return Outcome { interruption: latest, succeeded: style == GOOD };
+        }
+    }
+}
+
+#[derive(Default)]
+struct Told {
+    timeline: BTreeSet<(Timestamp, String)>,
+    /// By namespace and pod.
+    waits: BTreeMap<(String, String), String>,
+    pending: String,
+}
+
+impl Told {
+    fn news(&mut self, interruption: &Interruption, now: Timestamp) -> Vec<String> {
+        let Some(status) = &interruption.status else { return Vec::new() };
+        if status.dry_run {
+            return status.plan.clone();
+        }
+        let fresh =
+            status.timeline.iter().filter(|entry| self.timeline.insert((entry.time, entry.message.clone())));
+        let mut news: Vec<_> = fresh.map(|entry| entry.message.clone()).collect();
+        if status.phase == Phase::Pending && self.pending != status.message {
+            self.pending.clone_from(&status.message);
+            news.push(status.message.clone());
+        }
+        for workload in &status.workloads {
+            for pod in &workload.pods {
+                let key = (workload.namespace.clone(), pod.name.clone());
+                if self.waits.insert(key, pod.message.clone()).as_ref() != Some(&pod.message) {
+                    let cut_off = pod.cut_off.filter(|cut_off| *cut_off > now);
+                    let cut_off = cut_off
+                        .map(|at| format!(" (at most {})", seconds(at.after(now))))
+                        .unwrap_or_default();
+                    let (kind, name, namespace) = (&workload.kind, &workload.name, &workload.namespace);
+                    news.push(format!(
+                        "{kind}/{name} in {namespace}: {}: {}{cut_off}",
+                        pod.name, pod.message
+                    ));
+                }
+            }
+        }
+        news
+    }
+}
+
+fn verdict(interruption: &Interruption) -> Option<(Style, String)> {
+    let status = interruption.status.as_ref()?;
+    let left = output::count(status.workloads.iter().map(|workload| workload.pods.len()).sum(), "pod");
+    Some(match (status.phase, status.action) {
+        _ if status.dry_run => (DOUBTFUL, "not drained: the controller is in dry run".into()),
+        (Phase::Missed, _) => (BAD, format!("missed the deadline with {left} left; the drain goes on")),
+        (Phase::Drained | Phase::Ended, _) if status.drained_at.is_some() => match status.seconds_to_spare {
+            Some(spare @ 0..) => (GOOD, format!("drained, with {spare}s to spare")),
+            Some(spare) => (BAD, format!("drained, {}s after the deadline", spare.unsigned_abs())),
+            None => (GOOD, "drained".into()),
+        },
+        (Phase::Ended, _) => (BAD, format!("not drained: {}", status.message)),
+        (_, Some(action)) if action != Action::Drain => {
+            (DOUBTFUL, format!("not drained: the action for {} is {action}", interruption.spec.cause))
+        }
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn interruption(status: Value) -> Interruption {
+        let spec = json!({"nodeName": "node1", "cause": "Freeze"});
+        serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn only_a_drain_in_time_is_a_success() {
+        let at = "2027-03-02T10:15:00Z";
+        for (status, expected) in [
+            (json!({"phase": "Surging", "action": "drain"}), None),
+            (json!({"phase": "Drained", "drainedAt": at, "secondsToSpare": 0}), Some(true)),
+            (json!({"phase": "Ended", "drainedAt": at}), Some(true)),
+            (json!({"phase": "Drained", "drainedAt": at, "secondsToSpare": -2}), Some(false)),
+            (json!({"phase": "Missed"}), Some(false)),
+            (json!({"phase": "Ended"}), Some(false)),
+            (json!({"phase": "Pending", "action": "notify"}), Some(false)),
+            (json!({"phase": "Pending", "action": "drain", "dryRun": true}), Some(false)),
+        ] {
+            assert_eq!(
+                verdict(&interruption(status.clone())).map(|(style, _)| style == GOOD),
+                expected,
+                "{status}"
+            );
+        }
+    }
+
+    #[test]
+    fn each_step_is_told_once() {
+        let waiting = |message| {
+            let pods = json!([{"name": "web-1", "waitingFor": "", "message": message}]);
+            interruption(
+                json!({"phase": "Surging", "timeline": [{"time": "2027-03-02T10:15:00Z", "message": "cordoned"}],
+                "workloads": [{"kind": "Deployment", "namespace": "shop", "name": "web", "pods": pods}]}),
+            )
+        };
+        let (mut told, now) = (Told::default(), Timestamp::UNIX_EPOCH);
+        assert_eq!(told.news(&waiting("waits"), now), ["cordoned", "Deployment/web in shop: web-1: waits"]);
+        assert!(told.news(&waiting("waits"), now).is_empty());
+        assert_eq!(told.news(&waiting("stops"), now), ["Deployment/web in shop: web-1: stops"]);
+    }
+}
