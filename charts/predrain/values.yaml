@@ -7,6 +7,7 @@ image:
   tag: ""
   # Pin an image by content, as sha256:<64 hex digits>.
   digest: ""
+  # The same for the injected sidecar.
   sidecarDigest: ""
   pullPolicy: IfNotPresent
   # Secrets in the release's namespace, as [{name: my-registry}].
@@ -15,10 +16,9 @@ image:
 # Write each plan into its Interruption's status and touch nothing else. Safe beside another handler.
 dryRun: false
 
-# What to do for each cause: ignore, notify, cordon, surge or drain.
-#   preemption, termination, drain    drain at once
-#   reboot, redeploy, maintenance     drain from `lead` (15m) before the deadline
-#   freeze, rebalance                 notify; a rebalance ends after `expiry`
+# What to do for each cause: ignore, notify, cordon, surge or drain. By default preemption, termination and drain
+# are drained at once; reboot, redeploy and maintenance are drained from `lead` (15m) before the deadline; and
+# freeze and rebalance are notified, and end after `expiry` (30m).
 # For example: {rebalance: {action: drain, expiry: 30m}, maintenance: {lead: 1h}}
 policy: {}
 
@@ -29,8 +29,7 @@ limits:
   surgeAge: 1h
   # Most nodes drained at once where no deadline presses.
   concurrentDrains: 3
-  # Label selectors, with matchLabels and matchExpressions. Empty selects all.
-  # Workloads surge only in these namespaces.
+  # Annotations count only in these namespaces. A selector has matchLabels or matchExpressions; empty selects all.
   namespaceSelector: {}
   # predrain acts only on these nodes.
   nodeSelector: {}
@@ -208,6 +207,24 @@ networkPolicy:
   # Rules as in a NetworkPolicy's `egress`. Empty leaves egress open. The controller calls the API server,
   # the sidecars on port 9797, and any queue or receiver that you configure.
   egress: []
+
+monitoring:
+  podMonitor:
+    # Have the Prometheus Operator scrape the controllers and the agents.
+    enabled: false
+    # Empty means Prometheus' own interval.
+    interval: ""
+    # The labels by which your Prometheus selects it, such as {release: kube-prometheus-stack}.
+    labels: {}
+  prometheusRule:
+    # Install the alerts of files/alerts.yaml.
+    enabled: false
+    labels: {}
+  dashboard:
+    # Put files/dashboard.json in a ConfigMap for Grafana's sidecar.
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
 
 # Helm hooks: Jobs that are scheduled as the controller is.
 hooks:

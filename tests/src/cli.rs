@@ -121,6 +121,11 @@ async fn run(command: Command) -> Result<ExitCode> {
             {
                 emulators::fetch(&host).await?;
             }
+            if !host.is_prepared()
+                && scenarios.iter().any(|scenario| scenario.name.starts_with("monitoring::"))
+            {
+                tools::fetch_prometheus(&host).await?;
+            }
             prepare(&host).await?;
             // Scenarios mostly wait, so there can be more clusters than cores.
             let by_cores = std::thread::available_parallelism().map_or(1, |cores| (cores.get() + 1).min(6));

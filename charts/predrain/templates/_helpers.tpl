@@ -23,6 +23,12 @@ helm.sh/chart: {{ printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace 
 {{- end }}
 {{- end -}}
 
+{{/* The chart's labels and further ones, each key once. Takes (list $ "component" labels). */}}
+{{- define "predrain.labelsWith" -}}
+{{- $selector := include "predrain.selectorLabels" (initial .) | fromYaml -}}
+{{ include "predrain.labels" (initial .) | fromYaml | merge $selector (default (dict) (last .)) | toYaml }}
+{{- end -}}
+
 {{/* Name and labels of a cluster-scoped object. Takes (list $ "component"). */}}
 {{- define "predrain.clusterMetadata" -}}
 name: {{ include "predrain.fullname" (first .) }}-{{ last . }}

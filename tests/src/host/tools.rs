@@ -125,11 +125,22 @@ async fn fetch_runtime(host: &Host) -> Result<()> {
     .into_iter()
     .filter_map(|(package, missing)| missing.then_some(package))
     .collect();
+    fetch_packages(host, &install, &unpack).await
+}
+
+/// Only the monitoring scenario needs it.
+pub async fn fetch_prometheus(host: &Host) -> Result<()> {
+    let _lock = lock(&host.cache.join("lock"))?;
+    let missing = ["prometheus", "promtool"].iter().any(|program| host.which(program).is_none());
+    fetch_packages(host, &[], missing.then_some("prometheus").as_slice()).await
+}
+
+async fn fetch_packages(host: &Host, install: &[&str], unpack: &[&str]) -> Result<()> {
     if install.is_empty() && unpack.is_empty() {
         return Ok(());
     }
-    let missing = [&install[..], &unpack[..]].concat().join(", ");
-    if lacks("apt-get") {
+    let missing = [install, unpack].concat().join(", ");
+    if host.which("apt-get").is_none() {
         bail!("this machine has no apt-get; install what Debian calls {missing}, and run this again");
     }
     eprintln!("Fetching {missing} from the system's package sources");
@@ -137,13 +148,13 @@ async fn fetch_runtime(host: &Host) -> Result<()> {
     if !install.is_empty() {
         as_root("apt-get")
             .args(["install", "-qq", "--yes", "--no-remove", "--no-upgrade", "--no-install-recommends"])
-            .args(&install)
+            .args(install)
             .run()
             .await?;
     }
     if !unpack.is_empty() {
         let downloads = tempfile::tempdir_in(&host.cache)?;
-        Command::new("apt-get").args(["download", "-qq"]).args(&unpack).current_dir(&downloads).run().await?;
+        Command::new("apt-get").args(["download", "-qq"]).args(unpack).current_dir(&downloads).run().await?;
         for package in fs::read_dir(&downloads)? {
             Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(unpacked(host)).run().await?;
         }

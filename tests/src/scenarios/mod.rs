@@ -1,9 +1,14 @@
 //! The scenarios, one file to a topic.
 
+mod chart;
+mod cli;
 mod demo;
+mod dry_run;
 mod examples;
 mod lab;
+mod lifecycle;
 mod main_job;
+mod monitoring;
 mod processes;
 mod sidecar;
 
@@ -17,5 +22,10 @@ pub fn all() -> Vec<Scenario> {
     all.extend(examples::all());
     all.extend(processes::all());
     all.extend(lab::all());
+    all.extend(chart::all());
+    all.extend(cli::all());
+    all.extend(dry_run::all());
+    all.extend(lifecycle::all());
+    all.extend(monitoring::all());
     all
 }

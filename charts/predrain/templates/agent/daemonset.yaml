@@ -13,10 +13,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "predrain.labels" (list . "agent") | nindent 8 }}
-        {{- with $agent.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "predrain.labelsWith" (list . "agent" $agent.podLabels) | nindent 8 }}
       annotations:
         checksum/config: {{ include "predrain.config" . | sha256sum }}
         {{- with $agent.podAnnotations }}

@@ -13,10 +13,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "predrain.labels" (list . "controller") | nindent 8 }}
-        {{- with $controller.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "predrain.labelsWith" (list . "controller" $controller.podLabels) | nindent 8 }}
       annotations:
         checksum/config: {{ include "predrain.config" . | sha256sum }}
         {{- with $controller.podAnnotations }}

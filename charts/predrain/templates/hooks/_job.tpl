@@ -1,0 +1,49 @@
+{{/* A Job that runs predrain once. Takes a dict: root, name, hooks, serviceAccount, args, seconds, config. */}}
+{{- define "predrain.hookJob" -}}
+{{- $root := .root -}}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "predrain.metadata" (list $root .name) | nindent 2 }}
+  annotations:
+    helm.sh/hook: {{ .hooks }}
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  backoffLimit: 2
+  activeDeadlineSeconds: {{ .seconds }}
+  template:
+    metadata:
+      labels:
+        {{- include "predrain.labelsWith" (list $root .name $root.Values.hooks.podLabels) | nindent 8 }}
+      {{- with $root.Values.hooks.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ include "predrain.fullname" $root }}-{{ .serviceAccount }}
+      {{- include "predrain.podSpec" (list $root $root.Values.controller) | nindent 6 }}
+      {{- with $root.Values.controller.affinity.nodeAffinity }}
+      affinity:
+        nodeAffinity:
+          {{- toYaml . | nindent 10 }}
+      {{- end }}
+      containers:
+        - name: {{ .name }}
+          args: {{ toJson .args }}
+          {{- include "predrain.container" (list $root $root.Values.controller) | nindent 10 }}
+      {{- if .config }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/predrain, readOnly: true}
+            {{- with $root.Values.controller.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "predrain.fullname" $root }}-config
+        {{- with $root.Values.controller.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}
+{{- end -}}

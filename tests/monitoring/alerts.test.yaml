@@ -1,0 +1,130 @@
+# For `promtool test rules`. Each alert is quiet at 5 minutes, and fires at 20 for the series at fault alone.
+rule_files: [../../charts/predrain/files/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_leader{pod="a"}', values: 1x9 0x20}
+      - {series: 'predrain_leader{pod="b"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainNoLeader}
+      - eval_time: 20m
+        alertname: PredrainNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No predrain controller leads, so notices are not acted on.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_outcomes_total{cause="Preemption",outcome="missed"}', values: 0x14 1x15}
+      - {series: 'predrain_outcomes_total{cause="Drain",outcome="drained"}', values: 0+1x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainDeadlineMissed}
+      - eval_time: 20m
+        alertname: PredrainDeadlineMissed
+        exp_alerts:
+          - exp_labels: {severity: critical, cause: Preemption}
+            exp_annotations:
+              summary: A node reached its deadline with pods still on it. `predrain status` names them.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_dips_total{reason="CutOffReached"}', values: 0x14 1x15}
+      - {series: 'predrain_dips_total{reason="NotSurged"}', values: 0+1x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainWorkloadDipped}
+      - eval_time: 20m
+        alertname: PredrainWorkloadDipped
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: CutOffReached}
+            exp_annotations:
+              summary: A workload lost pods before their replacements were Ready. Look for Events with this reason.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_stuck_drains', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainDrainStuck}
+      - eval_time: 20m
+        alertname: PredrainDrainStuck
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Every pod that is left on a draining node is stuck. `predrain status` says why.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_oldest_surge_age_seconds', values: 1000+60x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainSurgeOld}
+      - eval_time: 20m
+        alertname: PredrainSurgeOld
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A workload has been surged for over 30 minutes. See `kubectl get surges -A`.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_source_last_success_age_seconds{source="aws-spot",node="a"}', values: 1x9 60+60x20}
+      - {series: 'predrain_source_last_success_age_seconds{source="aws-spot",node="b"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainSourceSilent}
+      - eval_time: 20m
+        alertname: PredrainSourceSilent
+        exp_alerts:
+          - exp_labels: {severity: critical, source: aws-spot, node: a}
+            exp_annotations:
+              summary: A source of notices has given no good answer for minutes. Its pod's log has the cause.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="predrain-agent",node="a"}', values: 1x30}
+      - {series: 'predrain_agent_watching{node="a"}', values: 0x30}
+      - {series: 'up{job="other",node="b"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainAgentDown}
+      - eval_time: 20m
+        alertname: PredrainAgentDown
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: A node's agent is down, or the node's providerID names no cloud, so its notices go unheard.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_hook_failures_total{reason="HookUnreachable"}', values: 0x14 1x15}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainHookFailing}
+      - eval_time: 20m
+        alertname: PredrainHookFailing
+        exp_alerts:
+          - exp_labels: {severity: info, reason: HookUnreachable}
+            exp_annotations:
+              summary: A sidecar could not be reached, or its app was not ready to go in time.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_lifecycle_calls_total{call="heartbeat",outcome="failed"}', values: 0x9 1+1x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainLifecycleCallsFailing}
+      - eval_time: 20m
+        alertname: PredrainLifecycleCallsFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, call: heartbeat}
+            exp_annotations:
+              summary: Auto Scaling refuses heartbeats or completions, so an instance may end before it is drained.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_failed_requests_total{step="Scale"}', values: 0+1x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainWritesFailing}
+      - eval_time: 20m
+        alertname: PredrainWritesFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, step: Scale}
+            exp_annotations:
+              summary: The API server keeps refusing one of the controller's steps. Its log has the cause.
+  - interval: 1m
+    input_series:
+      - {series: 'predrain_notifications_total{receiver="ops",outcome="failed"}', values: 0x14 1x15}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PredrainNotificationLost}
+      - eval_time: 20m
+        alertname: PredrainNotificationLost
+        exp_alerts:
+          - exp_labels: {severity: info, receiver: ops}
+            exp_annotations:
+              summary: A notification was given up. The controller's log has the cause.
