@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::{
     aws::{
         lifecycle::Lifecycle,
-        sdk::{self, AutoScaling, Sqs},
+        sdk::{self, AutoScaling, Calls, Sqs},
     },
     azure::storage_queue::StorageQueue,
     health::Health,
@@ -24,6 +24,7 @@ pub(crate) struct Sources {
     azure_queue: Option<StorageQueue>,
     health: Health,
     messages: IntCounterVec,
+    calls: Calls,
 }
 
 impl Sources {
@@ -36,6 +37,7 @@ impl Sources {
             client,
             config: config.clone(),
             azure_queue: config.queue.azure.url.as_deref().map(StorageQueue::new).transpose()?,
+            calls: Calls::new(registry)?,
             health: Health::new(registry)?,
             messages: register(registry, IntCounterVec::new(messages, &["source", "outcome"]))?,
         })
@@ -71,7 +73,7 @@ impl Sources {
             };
             let answer = async {
                 if !dry_run {
-                    let auto_scaling = AutoScaling::new(&sdk, endpoint);
+                    let auto_scaling = AutoScaling::new(&sdk, endpoint, self.calls.clone());
                     let lifecycle =
                         Lifecycle { auto_scaling, options: lifecycle_hooks, nodes: &nodes, store, health };
                     lifecycle.run(self.client.clone()).await;

@@ -24,6 +24,8 @@ pub(super) const AT_LIMIT: &str = "AtLimit";
 pub(super) const COMPLETED: &str = "Completed";
 pub(super) const NOT_ANSWERED: &str = "NotAnswered";
 
+/// A new leader tries each refused eviction afresh, which looks like progress for a moment.
+const RESUME_AFTER: Duration = Duration::from_secs(5);
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_hours(48);
 
@@ -101,12 +103,13 @@ pub(super) fn next_step(
 
 fn is_stalled(interruption: &Interruption, stall_timeout: Duration, now: Timestamp) -> bool {
     let progressing = interruption.condition(Condition::PROGRESSING);
-    if progressing.is_some_and(|condition| condition.status == ConditionStatus::True) {
-        return false;
-    }
+    let moving = progressing.filter(|condition| condition.status == ConditionStatus::True);
     // A stall brings the deadline near, and what that changes in the status is no progress.
     if answer(interruption) == Some(STALLED) {
-        return true;
+        return moving.is_none_or(|condition| now.after(condition.last_transition_time) < RESUME_AFTER);
+    }
+    if moving.is_some() {
+        return false;
     }
     let last_progress = interruption.status.as_ref().and_then(|status| status.last_progress_time);
     let turned = progressing.map(|condition| condition.last_transition_time);
@@ -190,10 +193,12 @@ mod tests {
 
     #[test]
     fn a_stall_ends_only_when_the_drain_moves_again() {
-        for (progressing, expected) in [(false, Step::Stalled), (true, Step::Heartbeat)] {
+        for (progressing, now, expected) in
+            [(false, 110, Step::Stalled), (true, 101, Step::Stalled), (true, 110, Step::Heartbeat)]
+        {
             let mut drain = drain(Phase::Missed, progressing);
             drain.annotations_mut().insert(ANSWER.into(), STALLED.into());
-            assert_eq!(step(&drain, 101), expected);
+            assert_eq!(step(&drain, now), expected);
         }
     }
 

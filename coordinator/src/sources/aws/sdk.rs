@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use aws_config::{BehaviorVersion, Region, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::MessageSystemAttributeName::ApproximateReceiveCount;
+use prometheus::{IntCounterVec, Opts, Registry};
 use reqwest::Url;
 
 use super::hook::{HookAction, Timeouts};
@@ -15,6 +16,7 @@ use crate::sources::{
     queue::{Message, Queue, VISIBILITY_SECONDS},
     signal::Unreadable,
 };
+use crate::telemetry::register;
 
 /// Short of the 20 s allowed: a leader that dies leaves its request open, and that may still take a message.
 const LONG_POLL_SECONDS: u16 = 5;
@@ -104,7 +106,41 @@ impl Queue for Sqs {
     }
 }
 
-pub(in crate::sources) struct AutoScaling(aws_sdk_autoscaling::Client);
+pub(in crate::sources) struct AutoScaling {
+    client: aws_sdk_autoscaling::Client,
+    calls: Calls,
+}
+
+/// Counts the answers to hooks.
+#[derive(Clone)]
+pub(in crate::sources) struct Calls(IntCounterVec);
+
+impl Calls {
+    pub(in crate::sources) fn new(registry: &Registry) -> prometheus::Result<Self> {
+        let options = Opts::new(
+            "predrain_lifecycle_calls_total",
+            "Heartbeats and completions sent to lifecycle hooks.",
+        );
+        let calls = register(registry, IntCounterVec::new(options, &["call", "outcome"]))?;
+        // An alert on an increase misses the first failure of a series that starts at 1.
+        for call in ["heartbeat", "complete"] {
+            for outcome in ["ok", "not_waiting", "failed"] {
+                calls.with_label_values(&[call, outcome]).inc_by(0);
+            }
+        }
+        Ok(Self(calls))
+    }
+
+    fn count(&self, call: &str, receipt: anyhow::Result<Receipt>) -> anyhow::Result<Receipt> {
+        let outcome = match receipt {
+            Ok(Receipt::Accepted) => "ok",
+            Ok(Receipt::NotWaiting) => "not_waiting",
+            Err(_) => "failed",
+        };
+        self.0.with_label_values(&[call, outcome]).inc();
+        receipt
+    }
+}
 
 /// Whether the instance was waiting at the hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,17 +150,17 @@ pub(super) enum Receipt {
 }
 
 impl AutoScaling {
-    pub(in crate::sources) fn new(sdk: &SdkConfig, endpoint: Option<&str>) -> Self {
+    pub(in crate::sources) fn new(sdk: &SdkConfig, endpoint: Option<&str>, calls: Calls) -> Self {
         let mut config = aws_sdk_autoscaling::config::Builder::from(sdk);
         // A VPC endpoint serves one service, so the SDK's own setting for this one comes first.
         if let Some(endpoint) = endpoint.filter(|_| env::var_os("AWS_ENDPOINT_URL_AUTO_SCALING").is_none()) {
             config = config.endpoint_url(endpoint);
         }
-        Self(aws_sdk_autoscaling::Client::from_conf(config.build()))
+        Self { client: aws_sdk_autoscaling::Client::from_conf(config.build()), calls }
     }
 
     pub(super) async fn group_of(&self, instance_id: &str) -> anyhow::Result<Option<String>> {
-        let described = self.0.describe_auto_scaling_instances().instance_ids(instance_id).send().await;
+        let described = self.client.describe_auto_scaling_instances().instance_ids(instance_id).send().await;
         let described = described.map_err(explain).context("autoscaling:DescribeAutoScalingInstances")?;
         Ok(described
             .auto_scaling_instances()
@@ -133,7 +169,7 @@ impl AutoScaling {
     }
 
     pub(super) async fn termination_hooks(&self, group: &str) -> anyhow::Result<Vec<(String, Timeouts)>> {
-        let described = self.0.describe_lifecycle_hooks().auto_scaling_group_name(group).send().await;
+        let described = self.client.describe_lifecycle_hooks().auto_scaling_group_name(group).send().await;
         let described = described.map_err(explain).context("autoscaling:DescribeLifecycleHooks")?;
         let hooks = described
             .lifecycle_hooks()
@@ -150,25 +186,29 @@ impl AutoScaling {
 
     pub(super) async fn heartbeat(&self, action: &HookAction) -> anyhow::Result<Receipt> {
         let request = self
-            .0
+            .client
             .record_lifecycle_action_heartbeat()
             .auto_scaling_group_name(&action.group)
             .lifecycle_hook_name(&action.hook)
             .instance_id(&action.instance_id)
             .set_lifecycle_action_token(action.token.clone());
-        receipt(request.send().await).context("autoscaling:RecordLifecycleActionHeartbeat")
+        self.calls
+            .count("heartbeat", receipt(request.send().await))
+            .context("autoscaling:RecordLifecycleActionHeartbeat")
     }
 
     pub(super) async fn complete(&self, action: &HookAction) -> anyhow::Result<Receipt> {
         let request = self
-            .0
+            .client
             .complete_lifecycle_action()
             .auto_scaling_group_name(&action.group)
             .lifecycle_hook_name(&action.hook)
             .instance_id(&action.instance_id)
             .set_lifecycle_action_token(action.token.clone())
             .lifecycle_action_result("CONTINUE");
-        receipt(request.send().await).context("autoscaling:CompleteLifecycleAction")
+        self.calls
+            .count("complete", receipt(request.send().await))
+            .context("autoscaling:CompleteLifecycleAction")
     }
 }
 
