@@ -11,11 +11,13 @@ mod main_job;
 mod monitoring;
 mod processes;
 mod sidecar;
+mod sources;
 
 use crate::harness::Scenario;
 
 pub fn all() -> Vec<Scenario> {
     let mut all = Vec::new();
+    all.extend(sources::all());
     all.extend(demo::all());
     all.extend(main_job::all());
     all.extend(sidecar::all());

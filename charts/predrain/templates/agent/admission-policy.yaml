@@ -28,6 +28,9 @@ spec:
     - expression: variables.objects.all(o, o.spec.nodeName == variables.node && !has(o.spec.pod))
       message: an agent may write only Interruptions of its own whole node
       reason: Forbidden
+    - expression: variables.objects.all(o, o.spec.?source.orValue('') != 'aws-lifecycle-hook')
+      message: an agent may not write lifecycle actions, which the controller answers with its own credentials
+      reason: Forbidden
     - expression: >-
         variables.objects.all(o, o.metadata.name.startsWith(
           size(variables.node) > 200 ? variables.node.substring(0, 200) : variables.node + '-'))
