@@ -1,8 +1,14 @@
 //! What a queue message says, whichever cloud sent it.
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 
-use super::{aws::hook::HookAction, machine::Machine, signal::Signal};
+use super::{
+    aws::hook::HookAction,
+    machine::Machine,
+    signal::{Due, Signal, Source},
+};
+use crate::time::Moment;
 
 /// News about one machine. A message holds any number of them: none when it concerns nothing that interrupts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,4 +26,56 @@ pub(crate) enum News {
     Over(Signal),
     /// The machine was started at this time, so whatever stopped it before is over.
     Running(Timestamp),
+}
+
+/// Whether the node has turned Ready since this stop was due. In a backlog, the stop of an instance that runs
+/// again may come well before the message that says so.
+pub(super) fn is_outlived(signal: &Signal, node: &Node) -> bool {
+    let stopped_at = match (signal.source, signal.due) {
+        (Source::AwsStateChange, _) => signal.issued_at,
+        (Source::AwsQueueSpot, Due::Within(notice)) => signal.issued_at.map(|issued| issued.plus(notice)),
+        _ => None,
+    };
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let ready = conditions.find(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let ready_since = ready.and_then(|condition| condition.last_transition_time.as_ref());
+    stopped_at.zip(ready_since).is_some_and(|(stopped_at, ready_since)| stopped_at < ready_since.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::Cause,
+        sources::{aws::message::stop, testing::at},
+    };
+
+    #[test]
+    fn only_a_node_that_came_up_after_a_stop_has_outlived_it() {
+        let spot =
+            Signal::new(Source::AwsQueueSpot, "e", Cause::Preemption, Due::Within(Duration::from_mins(2)));
+        let hook = Signal::new(Source::AwsLifecycleHook, "t", Cause::Termination, Due::Unstated);
+        for (signal, status, since, outlived) in [
+            (stop(), "True", "09:00", false),
+            (stop(), "True", "10:01", true),
+            (stop(), "Unknown", "10:01", false),
+            (spot.clone(), "True", "10:01", false),
+            (spot, "True", "10:03", true),
+            (hook, "True", "10:30", false),
+        ] {
+            let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": format!("2027-03-02T{since}:00Z")});
+            let node = serde_json::from_value(json!({"status": {"conditions": [ready]}})).unwrap();
+            let signal = signal.issued_at(Some(at("2027-03-02T10:00:00Z")));
+            assert_eq!(
+                is_outlived(&signal, &node),
+                outlived,
+                "{} with Ready {status} since {since}",
+                signal.source
+            );
+        }
+    }
 }

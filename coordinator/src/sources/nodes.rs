@@ -33,7 +33,7 @@ pub(super) type Nodes = reflector::Store<Node>;
 /// Nodes whose conditions are stored at one time.
 const CONCURRENCY: usize = 16;
 
-/// Keeps `writer` current, and signals `changed` when a Node with a watched condition is new or differs.
+/// Keeps `writer` current, and signals `changed` when a Node is new, or differs in what the sources read.
 pub(super) async fn watch(
     client: Client,
     options: &NodeConditions,
@@ -66,7 +66,7 @@ pub(super) async fn watch(
 /// Keeps what the sources read, and nothing that changes with every heartbeat.
 fn strip(node: &mut Node, options: &NodeConditions) {
     let mut conditions = node.status.take().and_then(|status| status.conditions).unwrap_or_default();
-    conditions.retain(|condition| options.watches(&condition.type_));
+    conditions.retain(|condition| condition.type_ == "Ready" || options.watches(&condition.type_));
     conditions.iter_mut().for_each(|condition| condition.last_heartbeat_time = None);
     conditions.shrink_to_fit();
     *node = Node {

@@ -15,7 +15,7 @@ use super::{
     health::Health,
     ledger::Change,
     machine::{Machine, provider_id},
-    message::{News, Report},
+    message::{News, Report, is_outlived},
     nodes::Nodes,
     signal::{Unreadable, printable},
     store::Store,
@@ -60,6 +60,9 @@ enum Outcome {
     Failed,
 }
 
+/// News, with the place in its batch of the message that brought it.
+type Item = (usize, News);
+
 pub(super) struct Consumer<'a> {
     pub nodes: &'a Nodes,
     pub store: &'a Store,
@@ -97,7 +100,7 @@ impl Consumer<'_> {
             nodes.into_iter().filter_map(|node| Some((Machine::of(&node)?, node))).collect();
 
         let mut outcomes = vec![Outcome::Irrelevant; batch.len()];
-        let mut by_node: Vec<(Arc<Node>, Vec<(usize, News)>)> = Vec::new();
+        let mut by_node: Vec<(Arc<Node>, Vec<Item>)> = Vec::new();
         for (index, message) in batch.iter().enumerate() {
             let reports = Q::parse(&message.body).unwrap_or_else(|reason| {
                 let body = printable(&message.body, 1000);
@@ -130,7 +133,7 @@ impl Consumer<'_> {
     }
 
     /// One node's news goes in turn, so that each sees what the one before it wrote.
-    async fn store_all(&self, source: &str, node: &Node, news: &[(usize, News)]) -> Vec<(usize, Outcome)> {
+    async fn store_all(&self, source: &str, node: &Node, news: &[Item]) -> Vec<(usize, Outcome)> {
         let mut outcomes = Vec::new();
         for (index, news) in news {
             let outcome = self.store(node, news).await.unwrap_or_else(|error| {
@@ -147,6 +150,7 @@ impl Consumer<'_> {
     async fn store(&self, node: &Node, news: &News) -> anyhow::Result<Outcome> {
         let (ledger, now) = (self.store.ledger(node).await?, Timestamp::now());
         let changes = match news {
+            News::Announced(signal) if is_outlived(signal, node) => Vec::new(),
             News::Announced(signal) => Vec::from_iter(ledger.announce(signal, now)),
             News::Hooked(signal, action) => {
                 let mut change = ledger.announce(signal, now);

@@ -219,14 +219,16 @@ impl<'a> Dialogue<'a> {
             match step {
                 Step::Leave => break,
                 Step::Complete if now >= self.next_call => {
-                    if self.was_accepted(auto_scaling.complete(self.action).await, &entry, node_exists) {
+                    let receipt = auto_scaling.complete(self.action).await;
+                    if self.was_accepted(receipt, &entry, node_exists) {
                         let message = format!("Completed the lifecycle action of {}", self.action);
                         store.announce(&entry, Severity::Normal, "LifecycleActionCompleted", &message).await;
                         return true;
                     }
                 }
                 Step::Heartbeat if now >= self.next_call.max(self.next_heartbeat) => {
-                    if self.was_accepted(auto_scaling.heartbeat(self.action).await, &entry, node_exists) {
+                    let receipt = auto_scaling.heartbeat(self.action).await;
+                    if self.was_accepted(receipt, &entry, node_exists) {
                         debug!(node = entry.spec.node_name, hook = self.action.hook, "sent a heartbeat");
                         self.last_heartbeat = Some(Timestamp::now());
                         self.next_heartbeat = now + hook::heartbeat_interval(self.timeouts);

@@ -100,6 +100,7 @@ async fn every_message_is_stored_or_counted_and_a_dry_run_takes_none(lab: &Lab) 
 
     install(true).await?;
     sqs.send(group.scale_in(lab, "node1")).await?;
+    group.forget("node1");
     let event = azure::event("Redeploy", in_seconds(7 * 24 * 3600), &["node3", "node7"]);
     let scheduled = azure::event_grid(&event, "Scheduled");
     storage.send(&scheduled).await?;
@@ -114,7 +115,6 @@ async fn every_message_is_stored_or_counted_and_a_dry_run_takes_none(lab: &Lab) 
     })
     .await?;
     // The instance came back from the warm pool.
-    group.forget("node1");
     sqs.publish("aws.ec2", STATE_CHANGE, json!({"instance-id": instance_id("node1"), "state": "running"}))
         .await?;
     withdrawn(lab, &termination).await?;
