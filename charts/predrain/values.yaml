@@ -202,6 +202,8 @@ nodeConditions:
 networkPolicy:
   # Admit only the webhook and metrics ports to the controller. The agent is on the host's network.
   enabled: false
+  # Peers that may call the webhooks: the API server's addresses, as [{ipBlock: {cidr: ...}}]. Empty admits all.
+  webhookFrom: []
   # Peers that may read metrics, as in a NetworkPolicy's `from`. Empty admits all.
   metricsFrom: []
   # Rules as in a NetworkPolicy's `egress`. Empty leaves egress open. The controller calls the API server,

@@ -6,7 +6,7 @@ pub mod config;
 mod eviction;
 mod injection;
 mod review;
-mod tls;
+mod server;
 
 use std::{sync::Arc, time::Duration};
 
@@ -36,7 +36,6 @@ use self::{
     config::InjectionConfig,
     eviction::Gate,
     review::{Request, Review, Verdict},
-    tls::TlsListener,
 };
 use crate::{config::Config, controller::Cache, telemetry};
 
@@ -80,8 +79,7 @@ pub async fn start(
         .with_state(Arc::new(webhooks));
 
     let serving = Arc::new(ServingKey::default());
-    let listener = TlsListener::new(telemetry::listen(PORT).await?, serving.clone())?;
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    tokio::spawn(server::serve(telemetry::listen(PORT).await?, server::acceptor(serving.clone())?, routes));
 
     let keeper = Keeper::new(client, namespace, settings, serving);
     let in_order = async {
@@ -122,7 +120,8 @@ impl Webhooks {
             }
             Verdict::Allow { patch, warnings } => {
                 // The caller is often a controller, which shows warnings to nobody.
-                warnings.iter().for_each(|warning| warn!(namespace, pod, "{warning}"));
+                let real = !request.is_dry_run();
+                warnings.iter().filter(|_| real).for_each(|warning| warn!(namespace, pod, "{warning}"));
                 match (patch.is_empty(), warnings.is_empty()) {
                     (false, _) => "injected",
                     (true, false) => "skipped",

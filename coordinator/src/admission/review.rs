@@ -17,9 +17,17 @@ pub struct Request {
     pub namespace: String,
     pub name: String,
     pub user_info: UserInfo,
-    pub dry_run: bool,
+    dry_run: bool,
     /// Left untyped, so that an object which can't be read is still let through.
     pub object: Value,
+}
+
+impl Request {
+    /// `kubectl drain --dry-run=server` says so only in the Eviction's own options.
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+            || self.object["deleteOptions"]["dryRun"].as_array().is_some_and(|stages| !stages.is_empty())
+    }
 }
 
 #[derive(Debug, PartialEq)]

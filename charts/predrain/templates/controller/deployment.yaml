@@ -60,6 +60,10 @@ spec:
             - {name: metrics, containerPort: 8080}
             - {name: webhook, containerPort: 8443}
           {{- include "predrain.probes" . | nindent 10 }}
+          {{- if include "predrain.webhooks.enabled" . }}
+          # Answers until the Service has dropped it. An eviction that reached no replica would pass unheld.
+          lifecycle: {preStop: {sleep: {seconds: 2}}}
+          {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/predrain, readOnly: true}
             {{- range .Values.notifications.receivers }}

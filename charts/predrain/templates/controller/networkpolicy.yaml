@@ -11,6 +11,10 @@ spec:
   ingress:
     # No selector matches the API server on a managed control plane.
     - ports: [{port: webhook}]
+      {{- with .Values.networkPolicy.webhookFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     - ports: [{port: metrics}]
       {{- with .Values.networkPolicy.metricsFrom }}
       from:

@@ -1,5 +1,8 @@
 //! Holds another drainer's eviction of a pod until its replacement is Ready. The caller does the evicting.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     sync::{
         Arc,
@@ -125,7 +128,7 @@ fn decide(
         return Decision::Answer(Verdict::UNTOUCHED, None);
     };
     let hold = planner::hold(snapshot, config, now, pod);
-    if is_dry_run(request) {
+    if request.is_dry_run() {
         // A refusal would make a dry-run drain retry for ever, since nothing is ever started for it.
         let warning =
             format!("predrain would hold the eviction of {} until its replacement is Ready", pod.meta.key);
@@ -179,12 +182,6 @@ fn target<'a>(
     let is_ours = request.user_info.username.as_ref() == Some(&settings.own_user);
     (!is_ours && meant.is_none_or(|uid| uid == pod.meta.uid.as_str()))
         .then_some((pod, snapshot.node_of(pod)?))
-}
-
-/// `kubectl drain --dry-run=server` says so only in the Eviction's own options.
-fn is_dry_run(request: &Request) -> bool {
-    request.dry_run
-        || request.object["deleteOptions"]["dryRun"].as_array().is_some_and(|stages| !stages.is_empty())
 }
 
 fn announcement(pod: &Pod, node: &Node, expires_at: Timestamp) -> Announcement {

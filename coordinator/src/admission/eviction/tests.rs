@@ -1,0 +1,125 @@
+use k8s_openapi::{
+    api::{apps::v1 as apps, core::v1 as core},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use serde_json::{Value, from_value};
+
+use super::*;
+use crate::{api::InterruptionStatus, time::HumanDuration};
+
+/// One opted-in pod, `web-1`, on the node `n1`.
+struct Cluster(Snapshot);
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + second).unwrap()
+}
+
+fn eviction(changes: Value) -> Request {
+    let mut request = json!({"namespace": "shop", "name": "web-1", "userInfo": {"username": "admin"}});
+    json_patch::merge(&mut request, &changes);
+    from_value(request).unwrap()
+}
+
+impl Cluster {
+    fn new(taints: Value) -> Self {
+        let mut snapshot = Snapshot::default();
+        let ready =
+            json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": at(-60)}]});
+        let node =
+            json!({"metadata": {"name": "n1", "uid": "n1"}, "spec": {"taints": taints}, "status": ready});
+        snapshot.nodes.put(from_value::<core::Node>(node).unwrap().into());
+        let set =
+            json!({"metadata": {"namespace": "shop", "name": "web", "uid": "web"}, "spec": {"replicas": 1}});
+        let set = from_value::<apps::ReplicaSet>(set).unwrap().into();
+        snapshot.table_for(&set).put(set);
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": true});
+        let metadata = json!({
+            "namespace": "shop", "name": "web-1", "uid": "web-1", "ownerReferences": [owner],
+            "annotations": {"predrain.dev/surge": "true"},
+        });
+        let pod = json!({"metadata": metadata, "spec": {"nodeName": "n1"}, "status": ready});
+        snapshot.pods.put(from_value::<core::Pod>(pod).unwrap().into());
+        Self(snapshot)
+    }
+
+    fn ask(&self, second: i64, request: &Request) -> Decision {
+        let config = Config::parse("drainers: {taints: {autoscaler: {holdFor: 20s}}}").unwrap();
+        let settings =
+            EvictionConfig { own_user: "predrain".into(), give_up_after: HumanDuration::seconds(90) };
+        decide(request, &self.0, &config, &settings, at(second))
+    }
+
+    /// Stores what an eviction at this second announces, and returns it.
+    fn announce(&mut self, second: i64, taken_up: bool) -> Interruption {
+        let Decision::Announce(Write::Create(mut new)) = self.ask(second, &eviction(json!({}))) else {
+            panic!("nothing was announced");
+        };
+        new.metadata.creation_timestamp = Some(Time(at(second)));
+        new.status =
+            taken_up.then(|| InterruptionStatus { started_at: Some(at(second)), ..Default::default() });
+        self.0.interruptions.put((*new).clone().into());
+        *new
+    }
+
+    /// Whether an eviction is held, and whether it renews the Interruption.
+    fn holds_and_renews(&self, second: i64) -> (bool, bool) {
+        match self.ask(second, &eviction(json!({}))) {
+            Decision::Answer(verdict, renewal) => {
+                (matches!(verdict, Verdict::TryLater(_)), renewal.is_some())
+            }
+            announced => panic!("{announced:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_held_eviction_is_announced_once_renewed_now_and_then_and_begun_anew_after_a_pause() {
+    let mut cluster = Cluster::new(json!([]));
+    let first = cluster.announce(0, true);
+    assert_eq!(
+        (first.spec.pod.as_ref().unwrap().uid.as_str(), first.spec.expires_at),
+        ("web-1", Some(at(90)))
+    );
+    assert_eq!(cluster.holds_and_renews(5), (true, false));
+    assert_eq!(cluster.holds_and_renews(60), (true, true));
+    assert_ne!(cluster.announce(91, true).name_any(), first.name_any());
+}
+
+#[test]
+fn an_eviction_that_overtakes_the_taint_keeps_to_the_taints_limit() {
+    let mut cluster = Cluster::new(json!([{"key": "autoscaler", "effect": "NoSchedule"}]));
+    assert_eq!(cluster.announce(0, true).spec.pod, None);
+    assert_eq!(cluster.holds_and_renews(19), (true, false));
+    assert_eq!(cluster.holds_and_renews(20), (false, false));
+}
+
+#[test]
+fn with_no_leader_the_hold_soon_ends() {
+    let mut cluster = Cluster::new(json!([]));
+    cluster.announce(0, false);
+    assert!(cluster.holds_and_renews(30).0);
+    assert!(!cluster.holds_and_renews(31).0);
+}
+
+#[test]
+fn our_own_evictions_and_those_of_another_pod_pass_untouched() {
+    let cluster = Cluster::new(json!([]));
+    for changes in [
+        json!({"userInfo": {"username": "predrain"}}),
+        json!({"name": "web-0"}),
+        json!({"object": {"deleteOptions": {"preconditions": {"uid": "an-earlier-web-1"}}}}),
+    ] {
+        assert_eq!(cluster.ask(0, &eviction(changes)), Decision::Answer(Verdict::UNTOUCHED, None));
+    }
+}
+
+#[test]
+fn a_dry_run_of_either_kind_only_warns() {
+    let cluster = Cluster::new(json!([]));
+    for changes in [json!({"dryRun": true}), json!({"object": {"deleteOptions": {"dryRun": ["All"]}}})] {
+        let decision = cluster.ask(0, &eviction(changes));
+        assert!(
+            matches!(&decision, Decision::Answer(Verdict::Allow { warnings, .. }, None) if warnings.len() == 1)
+        );
+    }
+}

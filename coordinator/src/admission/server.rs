@@ -1,0 +1,58 @@
+//! Serves the webhooks over TLS, one request to a connection.
+//!
+//! The API server would keep a connection to a replica that is leaving or has lost its node, and the next eviction
+//! sent down it would fail open. A new connection always goes to a current endpoint.
+
+use std::{io::ErrorKind, net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{Router, serve::Listener};
+use hyper::server::conn::http1;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use rustls::{ServerConfig, crypto::aws_lc_rs, server::ResolvesServerCert};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+use tracing::warn;
+
+/// The API server has stopped waiting well before this.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+/// Room for the evictions of a full node at once. Further connections wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 256;
+
+pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor, rustls::Error> {
+    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(certificate);
+    Ok(Arc::new(config).into())
+}
+
+pub async fn serve(mut listener: TcpListener, acceptor: TlsAcceptor, routes: Router) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let (stream, peer) = Listener::accept(&mut listener).await;
+        let exchange = exchange(stream, peer, acceptor.clone(), routes.clone());
+        tokio::spawn(async move {
+            let _ = timeout(CONNECTION_TIMEOUT, exchange).await;
+            drop(place);
+        });
+    }
+}
+
+async fn exchange(stream: TcpStream, peer: SocketAddr, acceptor: TlsAcceptor, routes: Router) {
+    let _ = stream.set_nodelay(true);
+    match acceptor.accept(stream).await {
+        Ok(stream) => {
+            let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(routes));
+            let _ = http1::Builder::new().keep_alive(false).serve_connection(stream, service).await;
+        }
+        // A TLS alert is the one sign of a distrusted certificate. A closed connection is only a probe.
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            warn!(%peer, %error, "a webhook handshake failed")
+        }
+        Err(_) => {}
+    }
+}
