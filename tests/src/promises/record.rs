@@ -28,6 +28,18 @@ impl Record {
         for call in calls.iter().filter(|call| call.took_effect()) {
             by_predrain.entry(call.response.revision()).or_insert(call.by_predrain());
         }
+        // A write can land after its caller has gone. Then no answer names its revision.
+        for call in calls.iter().filter(|call| call.by_predrain() && call.is_write() && call.code == 504) {
+            let may_be_its = |change: &&Change| {
+                call.resource.split('/').next() == Some(change.resource)
+                    && (change.object.namespace(), change.object.name()) == (&call.namespace, &call.name)
+                    && change.at >= call.received
+                    && change.at <= call.answered + std::time::Duration::from_secs(10)
+            };
+            for change in changes.iter().filter(may_be_its) {
+                by_predrain.entry(change.revision).or_insert(true);
+            }
+        }
         Self { changes, power_cuts, calls, lives, by_predrain }
     }
 
