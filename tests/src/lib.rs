@@ -6,6 +6,7 @@ pub mod cli;
 pub mod clouds;
 mod cluster;
 mod demo;
+mod drainers;
 pub mod harness;
 mod host;
 mod images;

@@ -5,13 +5,17 @@ mod cli;
 mod demo;
 mod dry_run;
 mod examples;
+mod hook_and_traffic;
 mod lab;
 mod lifecycle;
 mod main_job;
 mod monitoring;
+mod order;
+mod other_drainers;
 mod processes;
 mod sidecar;
 mod sources;
+mod webhooks;
 
 use crate::harness::Scenario;
 
@@ -29,5 +33,9 @@ pub fn all() -> Vec<Scenario> {
     all.extend(dry_run::all());
     all.extend(lifecycle::all());
     all.extend(monitoring::all());
+    all.extend(other_drainers::all());
+    all.extend(webhooks::all());
+    all.extend(order::all());
+    all.extend(hook_and_traffic::all());
     all
 }
