@@ -54,7 +54,7 @@ pub mod prelude {
 /// Makes a `Scenario` of an `async fn(&Lab) -> Result<()>`, named after its file and itself.
 #[macro_export]
 macro_rules! scenario {
-    ($function:ident) => {
+    ($function:path) => {
         $crate::harness::Scenario::new(module_path!(), stringify!($function), |lab| Box::pin($function(lab)))
     };
 }

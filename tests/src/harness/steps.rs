@@ -55,6 +55,25 @@ impl Lab {
         try_join_all(workloads.into_iter().map(deploy)).await.map(drop)
     }
 
+    /// As `deploy`, for apps of one replica that `create` makes by other means.
+    pub async fn first_pods(
+        &self,
+        apps: &[&str],
+        node: &str,
+        create: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        for app in apps {
+            self.reports.deploying.lock().unwrap().insert((*app).to_owned());
+            self.place(("app", app), &[node]);
+        }
+        create.await?;
+        for app in apps {
+            self.ready(app, 1).await?;
+            self.reports.deploying.lock().unwrap().remove(*app);
+        }
+        Ok(())
+    }
+
     /// Sends the next pods with this label to these nodes, one each, for workloads that `deploy` doesn't make.
     pub fn place(&self, label: (&str, &str), nodes: &[&str]) {
         self.place_in(&self.namespace, label, nodes);

@@ -16,6 +16,7 @@ mod processes;
 mod sidecar;
 mod sources;
 mod webhooks;
+mod surge;
 
 use crate::harness::Scenario;
 
@@ -37,5 +38,6 @@ pub fn all() -> Vec<Scenario> {
     all.extend(webhooks::all());
     all.extend(order::all());
     all.extend(hook_and_traffic::all());
+    all.extend(surge::all());
     all
 }

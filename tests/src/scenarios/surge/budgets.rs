@@ -1,0 +1,54 @@
+//! Disruption budgets that one more replica does and does not open.
+
+use super::*;
+
+pub async fn every_form_holds_and_lets_the_drain_finish(lab: &Lab) -> Result<()> {
+    let three = |name| app(name).on(&["node1"; 3]).budget(json!({"minAvailable": "80%"}));
+    lab.deploy([
+        app("count").budget(json!({"minAvailable": 1})),
+        app("most").budget(json!({"minAvailable": "80%"})),
+        app("all").budget(json!({"minAvailable": "100%"})),
+        app("none-down").budget(json!({"maxUnavailable": 0})),
+        app("told-to-scale").set("strategy", "scale").budget(json!({"maxUnavailable": 0})),
+        three("three"),
+        three("three-pinned"),
+    ])
+    .await?;
+    // With a Service on the hash it cannot detach, so it has to stay large enough for the percentage.
+    let pinned = pod_on(lab, "three-pinned", "node1").await?;
+    lab.create(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "this-version"},
+        "spec": {"selector": pinned["metadata"]["labels"], "ports": [{"port": 80}]}}))
+        .await?;
+
+    let drain = lab.interrupt("node1", json!({})).await?;
+    lab.phase(&drain, "Drained").await?;
+    no_surges(lab).await?;
+
+    said(lab, "count", "SurgeStarted", &["by scale"]).await?;
+    for name in ["most", "all", "none-down", "three"] {
+        said(lab, name, "SurgeStarted", &["by detach", &format!("budget {name}")]).await?;
+    }
+    said(lab, "told-to-scale", "StrategyChanged", &["by detach", "budget told-to-scale"]).await?;
+    said(
+        lab,
+        "three-pinned",
+        "SurgeStarted",
+        &["by scale", "Service this-version selects on pod-template-hash"],
+    )
+    .await?;
+    let sizes = scales(lab, "three-pinned")?;
+    ensure!(
+        sizes == [6, 5, 3] || sizes == [6, 3],
+        "at 4 replicas the budget is closed, and it went through {sizes:?}"
+    );
+
+    let single = ["count", "most", "all", "none-down", "told-to-scale"];
+    for (name, count) in single.map(|name| (name, 1)).into_iter().chain([("three", 3), ("three-pinned", 3)]) {
+        lab.moved(name, count, "node1").await?;
+        ensure_no_excuse(lab, &[name])?;
+        let unsynced =
+            lab.events(name).into_iter().find(|event| event["reason"] == "CalculateExpectedPodCountFailed");
+        ensure!(unsynced.is_none(), "the budget lost track of a detached pod: {unsynced:?}");
+    }
+    Ok(())
+}

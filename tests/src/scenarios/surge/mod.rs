@@ -1,0 +1,187 @@
+//! Surging whatever the workload, its owner and its budget. Each scenario runs many workloads side by side.
+
+mod budgets;
+mod cancelling;
+mod crashes;
+mod draining;
+mod failing;
+mod owners;
+mod waves;
+mod writers;
+
+use crate::harness::prelude::*;
+
+pub fn all() -> Vec<Scenario> {
+    let no_agents = json!({"agent": {"enabled": false}});
+    let with = |values: Value| {
+        let mut all = no_agents.clone();
+        crate::harness::object::merge(&mut all, values);
+        all
+    };
+    vec![
+        scenario!(writers::nothing_fights_and_their_value_wins).values(no_agents.clone()),
+        scenario!(budgets::every_form_holds_and_lets_the_drain_finish).values(no_agents.clone()),
+        scenario!(owners::each_kind_moves_in_its_own_way)
+            .values(with(json!({"extraOwners": [{"group": "argoproj.io", "resource": "rollouts"}]}))),
+        scenario!(failing::hopeless_surges_are_given_up_and_the_rest_wait).values(no_agents.clone()),
+        scenario!(waves::counts_hold_over_several_nodes_and_the_leader_hands_over).values(no_agents.clone()),
+        scenario!(cancelling::a_notice_that_changes_or_ends_leaves_no_trace).values(no_agents.clone()),
+        scenario!(draining::a_stuck_pod_holds_up_no_other_and_limits_apply).values(with(json!({"limits": {
+            "extraPods": 1,
+            "concurrentDrains": 1,
+            "nodeSelector": {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]},
+            "namespaceSelector": {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]},
+        }}))),
+        scenario!(crashes::killed_after_every_write).values(with(json!({"controller": {"replicas": 0}}))),
+        scenario!(crashes::the_leader_and_the_doomed_node_die_mid_surge).values(no_agents.clone()),
+    ]
+}
+
+fn app(name: &str) -> Workload {
+    Workload::deployment(name).on(&["node1"]).surge()
+}
+
+/// Waits for an Event whose message has all these words.
+async fn said(lab: &Lab, about: &str, reason: &str, words: &[&str]) -> Result<()> {
+    until(&format!("{about} to have the Event {reason} with {words:?}"), async || {
+        let events = lab.events(about);
+        let fits = |event: &Value| {
+            event["reason"] == reason && words.iter().all(|word| event.text("/message").contains(word))
+        };
+        let seen: Vec<_> = events
+            .iter()
+            .map(|event| format!("{}: {}", event.text("/reason"), event.text("/message")))
+            .collect();
+        ensure!(events.iter().any(fits), "it has {seen:#?}");
+        Ok(())
+    })
+    .await
+}
+
+/// Asserts that no Event excuses a dip, which leaves the promise checker to prove that there was none.
+fn ensure_no_excuse(lab: &Lab, workloads: &[&str]) -> Result<()> {
+    for event in workloads.iter().flat_map(|name| lab.events(name)) {
+        ensure!(
+            event["type"] != "Warning" || event.text("/source/component") != "predrain",
+            "a warning: {event}"
+        );
+    }
+    Ok(())
+}
+
+/// The replica counts that predrain wrote, in order.
+fn scales(lab: &Lab, workload: &str) -> Result<Vec<u64>> {
+    let is_scale = |call: &Call| {
+        call.by_predrain() && call.took_effect() && call.resource.ends_with("/scale") && call.name == workload
+    };
+    Ok(lab
+        .audit()?
+        .into_iter()
+        .filter(is_scale)
+        .filter_map(|call| call.request["spec"]["replicas"].as_u64())
+        .collect())
+}
+
+/// Waits until the Interruption's status says this of the pod, or has said it.
+async fn waits_for(lab: &Lab, interruption: &str, pod: &Value, awaited: &str, words: &str) -> Result<()> {
+    let says = |found: &Value| {
+        let mut pods = found.items("/status/workloads").iter().flat_map(|workload| workload.items("/pods"));
+        pods.any(|entry| {
+            entry["name"] == pod.name()
+                && entry["waitingFor"] == awaited
+                && entry.text("/message").contains(words)
+        })
+    };
+    until(&format!("{} to wait for {awaited} with {words:?}", pod.name()), async || {
+        let seen = lab.history.first("interruptions", |found| found.name() == interruption && says(found));
+        ensure!(
+            seen.is_some(),
+            "the status is {}",
+            lab.get("interruption", interruption).await?["status"]["workloads"]
+        );
+        Ok(())
+    })
+    .await
+}
+
+async fn no_surges(lab: &Lab) -> Result<()> {
+    until("every Surge to be gone", async || {
+        let left: Vec<_> =
+            lab.list("surges", "").await?.iter().map(|surge| surge["spec"].to_string()).collect();
+        ensure!(left.is_empty(), "there are {left:#?}");
+        Ok(())
+    })
+    .await
+}
+
+/// Waits until the app has this many pods that are not terminating, and returns them.
+async fn active(lab: &Lab, app: &str, count: usize) -> Result<Vec<Value>> {
+    until(&format!("{app} to have {count} pods"), async || {
+        let pods: Vec<_> = lab.pods(app).await?.into_iter().filter(|pod| !pod.is_terminating()).collect();
+        ensure!(pods.len() == count, "it has {}", pods.len());
+        Ok(pods)
+    })
+    .await
+}
+
+async fn pod_on(lab: &Lab, app: &str, node: &str) -> Result<Value> {
+    lab.pods(app)
+        .await?
+        .into_iter()
+        .find(|pod| pod.node() == node)
+        .with_context(|| format!("{app} has no pod on {node}"))
+}
+
+/// Waits until the app has a pod other than `old` that is running, Ready or not.
+async fn started_beside(lab: &Lab, old: &Value) -> Result<Value> {
+    until(&format!("a pod to start beside {}", old.name()), async || {
+        let has_started =
+            |pod: &Value| lab.reports(old.label("app")).iter().any(|report| report.pod == pod.name());
+        let mut pods = lab.pods(old.label("app")).await?.into_iter();
+        pods.find(|pod| {
+            pod.uid() != old.uid() && !pod.is_terminating() && pod.phase() == "Running" && has_started(pod)
+        })
+        .context("none has")
+    })
+    .await
+}
+
+/// Makes a replacement that starts as `NeverReady` turn Ready, at a moment of the scenario's choosing.
+async fn let_replacement_serve(lab: &Lab, old: &Value) -> Result<Value> {
+    let replacement = started_beside(lab, old).await?;
+    until("the replacement to listen", async || lab.set_ready(&replacement, true).await).await?;
+    lab.object("pod", replacement.name(), "to be Ready", Object::is_ready).await
+}
+
+async fn ensure_alive(lab: &Lab, pod: &Value) -> Result<()> {
+    let now = lab.get("pod", &pod.key()).await?;
+    ensure!(now.uid() == pod.uid() && !now.is_terminating(), "{} is going", pod.name());
+    Ok(())
+}
+
+/// A stand-in for another project's custom resource.
+fn definition(group: &str, kind: &str, subresources: Value) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [{
+            "name": "v1alpha1", "served": true, "storage": true, "subresources": subresources,
+            "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+        }]},
+    })
+}
+
+/// Waits until every controller watches a kind that was defined after it started.
+async fn watched(lab: &Lab, resource: &str) -> Result<()> {
+    until(&format!("the controllers to watch {resource}"), async || {
+        let watches = lab
+            .audit()?
+            .into_iter()
+            .filter(|call| call.by_predrain() && call.verb == "watch" && call.resource == resource);
+        ensure!(watches.filter(|call| call.code == 200).count() >= 2, "not both do");
+        Ok(())
+    })
+    .await
+}
