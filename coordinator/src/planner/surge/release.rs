@@ -17,7 +17,7 @@ use crate::{
     time::Moment,
 };
 
-/// How many of the newest Ready pods are read again before an eviction.
+/// How many of the pods that stay, and of those that leave, are read again before an eviction.
 const RECHECKED_PODS: usize = 8;
 /// What a wave costs beyond its start-up: the eviction, the next pod's creation, and timestamps in whole seconds.
 const WAVE_OVERHEAD: Duration = Duration::from_secs(2);
@@ -95,15 +95,17 @@ pub fn decide<'a>(view: &View, fleet: &Fleet<'a>, record: &SurgeSpec, limit: u32
         }
     }
 
-    let mut safe: Vec<_> =
-        fleet.members.iter().filter(|member| member.is_safe()).map(|member| &member.pod.meta).collect();
-    safe.sort_by_key(|meta| Reverse(meta.created));
+    // The newest are the likeliest to fail, and those due to leave may have been evicted by a former leader.
+    let mut safe: Vec<_> = fleet.members.iter().filter(|member| member.is_safe()).collect();
+    safe.sort_by_key(|member| Reverse(member.pod.meta.created));
+    let leaving = fleet.members.iter().filter(|member| member.serving && member.is_listed(record));
+    let relied_on = safe.into_iter().take(RECHECKED_PODS).chain(leaving.take(RECHECKED_PODS));
     let workload = fleet.workload;
     let reliance = Reliance {
         workload: workload.meta.clone(),
         kind: workload.kind.clone(),
         generation: workload.generation,
-        ready_pods: safe.into_iter().take(RECHECKED_PODS).cloned().collect(),
+        ready_pods: relied_on.map(|member| member.pod.meta.clone()).collect(),
     };
     Release { replaced, finishing, reliance }
 }

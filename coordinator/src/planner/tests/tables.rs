@@ -84,20 +84,25 @@ fn annotations_shape_the_surge() {
     let cases: [Case; 6] = [
         (&["n1"], &[], 120, "0: evict old1"),
         (&["n1"], &[SURGE, ("strategy", "detach")], 120, "0: detach old1, 10: evict old1"),
-        (&["n1", "n1", "n2"], &[SURGE], 120, "0: scale 5, 10: evict old1, 10: evict old2, 10: scale 3"),
+        (
+            &["n1", "n1", "n2"],
+            &[SURGE],
+            120,
+            "0: scale 5, 10: evict old1, 10: scale 4, 10: evict old2, 10: scale 3",
+        ),
         (&["n1", "n1"], &[("surge", "1")], 120, "0: scale 3, 10: evict old1, 20: evict old2, 20: scale 2"),
         // Two waves would not fit before the cut-off at 17 s.
-        (&["n1", "n1"], &[("surge", "1")], 30, "0: scale 4, 10: evict old1, 10: evict old2, 10: scale 2"),
+        (
+            &["n1", "n1"],
+            &[("surge", "1")],
+            30,
+            "0: scale 4, 10: evict old1, 10: scale 3, 10: evict old2, 10: scale 2",
+        ),
         (&["n1"], &[SURGE, ("timeout", "4s")], 120, "0: scale 2, 4: evict old1, 4: scale 1"),
     ];
     for (nodes, annotations, notice, story) in cases {
         let told = World::new(nodes, annotations).after(spot(notice), 100).moves();
-        // Whether the step down comes in one write or two depends on who is quicker.
-        assert_eq!(
-            told.replace("10: scale 4, ", "").replace(", 10: scale 3, 10: scale 2", ", 10: scale 2"),
-            story,
-            "{annotations:?}"
-        );
+        assert_eq!(told, story, "{annotations:?}");
     }
 }
 
@@ -195,8 +200,9 @@ fn a_quota_with_room_for_one_goes_in_waves() {
 
 #[test]
 fn pods_that_were_unready_before_are_not_waited_for() {
-    let world = World::new(&["n1", "n2"], &[SURGE])
-        .with(|world| world.edit_pod("old2", |pod| pod.state = PodState::Unready));
+    let mut world = World::new(&["n1", "n2"], &[SURGE]);
+    world.edit_pod("old2", |pod| pod.state = PodState::Unready);
+    world.floor = 1;
     assert_eq!(world.after(drain(), 60).story("evict"), "10: evict old1");
 }
 
