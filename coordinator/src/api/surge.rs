@@ -80,6 +80,7 @@ impl fmt::Display for Strategy {
 pub struct ReplacedPod {
     pub name: String,
     pub uid: String,
+    pub since: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

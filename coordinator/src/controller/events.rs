@@ -72,6 +72,12 @@ impl Events {
         last_seen.retain(|_, seen| seen.elapsed() < REMEMBER_FOR);
     }
 
+    /// Makes `flush` wait until the result is dropped.
+    pub fn await_more(&self) -> Awaited {
+        self.0.queued.send_modify(|count| *count += 1);
+        Awaited(self.0.clone())
+    }
+
     pub async fn flush(&self) {
         let mut queued = self.0.queued.subscribe();
         let _ = tokio::time::timeout(FLUSH_PATIENCE, queued.wait_for(|count| *count == 0)).await;
@@ -87,15 +93,22 @@ impl Events {
         if *self.0.queued.borrow() >= MAX_QUEUED {
             return;
         }
-        let shared = self.0.clone();
-        shared.queued.send_modify(|count| *count += 1);
+        let (shared, awaited) = (self.0.clone(), self.await_more());
         tokio::spawn(async move {
+            let _awaited = awaited;
             let _turn = shared.turns[usize::from(reason.is_warning())].acquire().await;
             if Box::pin(shared.store(name, &note)).await {
                 shared.metrics.count_note(reason);
             }
-            shared.queued.send_modify(|count| *count -= 1);
         });
+    }
+}
+
+pub struct Awaited(Arc<Shared>);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.0.queued.send_modify(|count| *count -= 1);
     }
 }
 

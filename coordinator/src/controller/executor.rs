@@ -34,8 +34,9 @@ const REMEMBER_FOR: Duration = Duration::from_secs(60);
 /// Also bounds the harm of a wall clock that jumps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Executor {
-    writer: Writer,
+    writer: Arc<Writer>,
     cache: Cache,
     config: Arc<Config>,
     events: Events,
@@ -68,7 +69,7 @@ impl Executor {
         events: Events,
         metrics: Metrics,
     ) -> anyhow::Result<Self> {
-        Ok(Self { writer: Writer::new(client, cache.clone())?, cache, config, events, metrics })
+        Ok(Self { writer: Writer::new(client, cache.clone())?.into(), cache, config, events, metrics })
     }
 
     /// Runs until there is nothing to change and `is_finished` agrees. Dropping it at any point is safe.
@@ -90,7 +91,7 @@ impl Executor {
 
             let due = began + plan.wake.map_or(LONGEST_SLEEP, |wake| wake.after(now).min(LONGEST_SLEEP));
             let (starting, next_retry) = ledger.admit(plan.changes);
-            running.extend(starting.into_iter().map(|change| self.attempt(change)));
+            running.extend(starting.into_iter().map(|change| self.start(change)));
             // On a busy cluster, planning may take half the time at most. The rest is for requests and webhooks.
             let earliest = Instant::now() + began.elapsed();
 
@@ -115,8 +116,26 @@ impl Executor {
         }
     }
 
-    async fn attempt(&self, change: Change) -> (Change, Result<(), Failure>) {
-        let result = match timeout(REQUEST_TIMEOUT, self.writer.make(&change)).await {
+    /// The request outlives the loop, so that a write under way at a hand-over still gets its Event.
+    fn start(&self, change: Change) -> impl Future<Output = (Change, Result<(), Failure>)> + use<> {
+        let (executor, change, awaited) = (self.clone(), Arc::new(change), self.events.await_more());
+        let task = tokio::spawn({
+            let change = change.clone();
+            async move {
+                let _awaited = awaited;
+                executor.attempt(&change).await
+            }
+        });
+        task.map(|joined| {
+            (
+                Arc::unwrap_or_clone(change),
+                joined.unwrap_or_else(|error| Err(Failure::Broken(error.to_string()))),
+            )
+        })
+    }
+
+    async fn attempt(&self, change: &Change) -> Result<(), Failure> {
+        match timeout(REQUEST_TIMEOUT, self.writer.make(change)).await {
             Ok(Ok(notes)) => {
                 self.events.record(change.notes.iter().cloned().chain(notes));
                 self.metrics.count_change(&change.request);
@@ -124,8 +143,7 @@ impl Executor {
             }
             Ok(Err(failure)) => Err(failure),
             Err(_) => Err(Failure::Broken("the request timed out".into())),
-        };
-        (change, result)
+        }
     }
 
     fn conclude(&self, ledger: &mut Ledger, change: Change, result: Result<(), Failure>) {

@@ -1,6 +1,9 @@
 //! Making one change. Every write names the UID or the version that the planner saw, and its answer goes into the cache.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -24,6 +27,8 @@ use crate::{
 
 /// An owner's status changes its version all the time, and such a conflict needs no new plan.
 const SCALE_TRIES: usize = 3;
+/// A process that was paused for longer may have lost the Lease meanwhile.
+const RECHECK_HOLDS_FOR: Duration = Duration::from_secs(6);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -283,6 +288,7 @@ impl Writer {
     }
 
     async fn recheck(&self, reliance: &Reliance) -> Done {
+        let began = Instant::now();
         let still_ready = reliance.ready_pods.iter().map(|seen| async {
             let pod = Pod::from(self.pods(seen).get(&seen.key.name).await?);
             let is_ready = pod.is_ready() && pod.meta.uid == seen.uid;
@@ -293,7 +299,10 @@ impl Writer {
             self.read_owner(&reliance.workload, &reliance.kind),
             futures::future::try_join_all(still_ready)
         )?;
-        if owner.generation == reliance.generation && !ready.contains(&false) {
+        if owner.generation == reliance.generation
+            && !ready.contains(&false)
+            && began.elapsed() < RECHECK_HOLDS_FOR
+        {
             Ok(())
         } else {
             Err(Failure::Outdated("the replacement or its owner has changed".into()))

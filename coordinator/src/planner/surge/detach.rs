@@ -24,7 +24,7 @@ pub fn plan(
             return record.gave_up.is_some() || (member.mover().is_none() && !release.finishes(member.pod));
         }
         // A ReplicaSet at 0 deletes what it is handed, as it would have done without us. No budget applies to that.
-        let is_over = fleet.desired(record) == 0 || record::is_too_old(view, record);
+        let is_over = fleet.desired(record) == 0 || record::is_too_old(view, fleet, record);
         is_over && view.snapshot.refusal(&member.pod.meta.uid, Step::Evict).is_some()
     };
     let mut changes: Vec<_> = fleet.detached().filter(unwanted).filter_map(reattach).collect();

@@ -87,6 +87,10 @@ impl<'a> Fleet<'a> {
             .filter_map(|member| Some((member, member.mover()?)))
     }
 
+    pub fn has(&self, uid: &str) -> bool {
+        self.members.iter().any(|member| member.pod.meta.uid.as_str() == uid)
+    }
+
     pub fn attached(&self) -> impl Iterator<Item = &Member<'a>> {
         self.members.iter().filter(|member| member.pod.detached.is_none())
     }

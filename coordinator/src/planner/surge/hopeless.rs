@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fleet::{Fleet, Member, count};
 use crate::{
-    api::SurgeSpec,
+    api::{Strategy, SurgeSpec},
     planner::view::View,
     snapshot::{Pod, PodState, Step},
     time::Moment,
@@ -29,7 +29,8 @@ pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> 
         return Some(format!("detaching its pod was refused: {refusal}"));
     }
     if fleet.extra_pods(record) == 0 {
-        return None;
+        let is_stranded = record.strategy == Strategy::Detach && !fleet.can_detach();
+        return is_stranded.then(|| "its pods can no longer be detached".into());
     }
     let landed_badly = |member: &&Member| {
         member.is_newer_than(record) && member.departure.as_ref().is_some_and(|found| found.latecomer)

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
-    fleet::{Fleet, count},
+    fleet::{Fleet, Member, count},
     hopeless,
     release::Release,
     scale::{self, Observed},
@@ -39,19 +39,7 @@ pub fn bring_up_to_date(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String>
     record.unready_before.retain(|uid| {
         !fleet.members.iter().any(|member| member.proven && member.pod.meta.uid.as_str() == uid)
     });
-    for member in &fleet.members {
-        if ((member.serving && member.mover().is_some()) || member.pod.detached.is_some())
-            && !member.is_listed(&record)
-        {
-            record
-                .pods
-                .push(ReplacedPod { name: member.pod.name().into(), uid: member.pod.meta.uid.to_string() });
-            // What stopped the last surge may have passed by now, and each pod deserves one try.
-            if record.gave_up.take().is_some() {
-                record.started_at = view.now;
-            }
-        }
-    }
+    list_new_pods(view, fleet, &mut record);
 
     let Some(written) = record.scale.clone() else { return Ok(record) };
     match scale::observe(view, fleet.workload, &written) {
@@ -73,6 +61,30 @@ pub fn bring_up_to_date(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String>
     Ok(record)
 }
 
+fn list_new_pods(view: &View, fleet: &Fleet, record: &mut SurgeSpec) {
+    let is_replaced =
+        |member: &&Member| (member.serving && member.mover().is_some()) || member.pod.detached.is_some();
+    let new: Vec<_> =
+        fleet.members.iter().filter(is_replaced).filter(|member| !member.is_listed(record)).collect();
+    if new.is_empty() {
+        return;
+    }
+    // What stopped the last surge may have passed by now, and each pod deserves one try.
+    if record.gave_up.take().is_some() {
+        record.started_at = view.now;
+        record.pods.iter_mut().for_each(|listed| listed.since = view.now);
+    }
+    // Pods that have left matter only to a step down.
+    if record.scale.is_none() {
+        record.pods.retain(|listed| fleet.has(&listed.uid));
+    }
+    record.pods.extend(new.into_iter().map(|Member { pod, .. }| ReplacedPod {
+        name: pod.name().into(),
+        uid: pod.meta.uid.to_string(),
+        since: view.now,
+    }));
+}
+
 fn begin(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String> {
     if let Some(refusal) = view.snapshot.refusal(&fleet.workload.meta.uid, Step::SaveSurge) {
         return Err(format!("its Surge cannot be stored: {refusal}"));
@@ -84,8 +96,7 @@ fn begin(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String> {
         Some(Err(obstacle)) => return Err(obstacle.clone()),
         None => return Err("no Ready pod has to move".into()),
     };
-    let serves =
-        |member: &&super::fleet::Member| member.proven || (member.serving && member.departure.is_some());
+    let serves = |member: &&Member| member.proven || (member.serving && member.departure.is_some());
     let shortfall = fleet.workload.replicas.saturating_sub(count(fleet.members.iter().filter(serves)));
     let unready = fleet.attached().filter(|member| !member.serving).take(shortfall as usize);
     Ok(SurgeSpec {
@@ -110,8 +121,11 @@ fn leave_scale(view: &View, fleet: &Fleet, record: &mut SurgeSpec, reason: Strin
     }
 }
 
-pub fn is_too_old(view: &View, record: &SurgeSpec) -> bool {
-    view.reached(record.started_at.plus(view.config.limits.surge_age.0))
+/// Goes by the pod that has waited longest: while nodes go one after another, a record can live on for hours.
+pub fn is_too_old(view: &View, fleet: &Fleet, record: &SurgeSpec) -> bool {
+    let waiting = record.pods.iter().filter(|listed| fleet.has(&listed.uid)).map(|listed| listed.since).min();
+    let since = waiting.or(record.pods.last().map(|listed| listed.since)).unwrap_or(record.started_at);
+    view.reached(since.plus(view.config.limits.surge_age.0))
 }
 
 /// Switches to detach, gives up, or lets go of pods that no longer have to move.
@@ -126,7 +140,7 @@ pub fn change_course(view: &View, fleet: &Fleet, release: &Release, record: &mut
         return;
     }
 
-    if is_too_old(view, record) {
+    if is_too_old(view, fleet, record) {
         record.gave_up = Some(GaveUp { at: view.now, reason: "it has reached limits.surgeAge".into() });
     } else if let Some(reason) = hopeless::reason(view, fleet, record).filter(|_| release.replaced.is_empty())
     {

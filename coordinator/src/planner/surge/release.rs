@@ -80,7 +80,7 @@ pub fn decide<'a>(view: &View, fleet: &Fleet<'a>, record: &SurgeSpec, limit: u32
     for member in fleet.members.iter().filter(|member| member.is_listed(record) && member.mover().is_none()) {
         let pod = member.pod;
         let goes = if pod.detached.is_some() && !member.has_a_home() {
-            !member.serving || spare.take(member, false) || record::is_too_old(view, record)
+            !member.serving || spare.take(member, false) || record::is_too_old(view, fleet, record)
         } else {
             let willing = pod.is_told()
                 && !tell::is_still_working(pod)
@@ -127,8 +127,8 @@ impl<'a> Spare<'a> {
             // A replacement whose own node is doomed is leant on only when nothing better is to come.
             Some(_) => member.serving && !(more_to_come && is_stand_in(member, record)),
             None => {
-                member.is_safe()
-                    || (member.serving && (member.is_listed(record) || !member.is_newer_than(record)))
+                let served_before = !member.is_newer_than(record) && !member.was_unready(record);
+                member.is_safe() || (member.serving && (served_before || member.is_listed(record)))
             }
         };
         let spare = |members: Vec<&Member>, replicas: u32, floor: u32| {

@@ -107,7 +107,7 @@ pub fn plan(
     };
     let surplus = count(fleet.attached()).saturating_sub(desired.saturating_add(wanted));
     if wanted == extra {
-        let settled = surplus == 0 || record::is_too_old(view, record);
+        let settled = surplus == 0 || record::is_too_old(view, fleet, record);
         return unmark_surplus(fleet, |member| settled || member.serving);
     }
     if wanted < extra {
@@ -171,10 +171,10 @@ fn wanted_extra(
 
 fn can_step_down(view: &View, fleet: &Fleet, record: &SurgeSpec) -> bool {
     let has_all_its_pods = count(fleet.attached()) >= fleet.workload.replicas;
-    let is_alive = |uid: &str| fleet.members.iter().any(|member| member.pod.meta.uid.as_str() == uid);
-    let mut evicted = record.pods.iter().filter(|listed| !is_alive(&listed.uid)).peekable();
+
+    let mut evicted = record.pods.iter().filter(|listed| !fleet.has(&listed.uid)).peekable();
     let none_has_left = evicted.peek().is_none() && fleet.detached().next().is_none();
-    if none_has_left || record::is_too_old(view, record) {
+    if none_has_left || record::is_too_old(view, fleet, record) {
         return true;
     }
     if fleet.has_replica_sets() {

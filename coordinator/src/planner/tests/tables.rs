@@ -377,3 +377,13 @@ fn a_surge_ends_at_its_age_limit() {
     assert_eq!(world.moves(), "0: scale 2, 3600: scale 1, 3600: evict old1");
     assert!(world.plan().changes.is_empty() && world.said(Reason::SurgeAbandoned));
 }
+
+#[test]
+fn a_record_that_lingers_does_not_age_the_next_surge() {
+    let mut world = World::new(&["n1", "n2"], &[SURGE, ("strategy", "detach")]).after(drain(), 11);
+    world.edit_pod("old1", |pod| pod.meta.deleting = Some(World::at(100_000)));
+    world.run_until(5000);
+    world.interrupt("later", json!({"nodeName": "n2", "cause": "Drain"}));
+    world.run_until(6000);
+    assert_eq!(world.story("evict"), "10: evict old1, 5010: evict old2");
+}

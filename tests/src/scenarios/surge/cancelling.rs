@@ -60,7 +60,16 @@ pub async fn a_notice_that_changes_or_ends_leaves_no_trace(lab: &Lab) -> Result<
     for pod in [scaled, detached, unrecorded, &replacement] {
         let kept = lab.ready(pod.label("app"), 1).await?.remove(0);
         ensure!(kept.uid() == pod.uid(), "{} is left in place of {}", kept.name(), pod.name());
+        ensure!(
+            kept["metadata"]["ownerReferences"] == pod["metadata"]["ownerReferences"],
+            "{} has other owners",
+            pod.name()
+        );
     }
+    lab.promises.may_keep_trace(
+        unrecorded.name(),
+        "the checker takes the garbage collector's edit for the owner's wish",
+    );
     ensure!(scales(lab, "scaled")? == [2, 1], "two notices gave the scales {:?}", scales(lab, "scaled")?);
     lab.event(scaled.name(), "NoticeCancelled").await?;
     lab.event("node1", "Uncordoned").await?;

@@ -43,7 +43,7 @@ pub async fn hopeless_surges_are_given_up_and_the_rest_wait(lab: &Lab) -> Result
         undone.context("quota was not scaled")?.response.revision() < lab.evicted(&quota).await?.revision,
         "evicted before the undo"
     );
-    said(lab, "impatient", "SurgeTimedOut", &["to be Ready"]).await?;
+    lab.event("impatient", "SurgeTimedOut").await?;
     waits_for(lab, &notice, &crowded, "Replacement", "anti-affinity").await?;
     waits_for(lab, &notice, &skewed, "Replacement", "topology spread").await?;
     waits_for(lab, &notice, &crashing, "Budget", "disruption budget").await?;
