@@ -63,10 +63,14 @@ spec:
                   properties:
                     name:
                       type: string
+                    since:
+                      format: date-time
+                      type: string
                     uid:
                       type: string
                   required:
                   - name
+                  - since
                   - uid
                   type: object
                 type: array
