@@ -2,6 +2,7 @@
 //! and with its pauses, but has no cloud behind it.
 
 pub mod autoscaler;
+pub mod cluster_api;
 pub mod karpenter;
 
 use std::time::Duration;

@@ -2,6 +2,7 @@
 
 mod chart;
 mod cli;
+mod cluster_api;
 mod demo;
 mod dry_run;
 mod examples;
@@ -36,6 +37,7 @@ pub fn all() -> Vec<Scenario> {
     all.extend(monitoring::all());
     all.extend(other_drainers::all());
     all.extend(webhooks::all());
+    all.extend(cluster_api::all());
     all.extend(order::all());
     all.extend(hook_and_traffic::all());
     all.extend(surge::all());
