@@ -146,10 +146,8 @@ fn a_pod_that_is_there_at_the_deadline_is_a_dip() {
 
 #[test]
 fn replicas_must_end_as_the_owner_last_set_them() {
-    let surged = |story: &mut Story| drop(story.scale(PREDRAIN, 2).start("new", "node2").remove("old"));
     let mut story = Story::begin();
-    surged(&mut story);
-    story.breaks(&["No trace"]);
+    story.scale(PREDRAIN, 2).start("new", "node2").remove("old").breaks(&["No trace"]);
     story.scale(OWNER, 6).breaks(&[]);
     story.scale(PREDRAIN, 1).breaks(&["No trace"]);
 }

@@ -16,8 +16,8 @@ mod other_drainers;
 mod processes;
 mod sidecar;
 mod sources;
-mod webhooks;
 mod surge;
+mod webhooks;
 
 use crate::harness::Scenario;
 
