@@ -292,6 +292,19 @@ fn pods_leave_in_their_order_and_daemon_sets_last() {
 }
 
 #[test]
+fn a_daemon_set_pod_is_awaited_for_half_an_hour() {
+    let mut world = World::new(&["n2"], &[]);
+    let evict = ("predrain.dev/drain", "evict");
+    world.add_neighbour("logs", "DaemonSet", &[evict], |_| {});
+    world.add_neighbour("critical", "DaemonSet", &[evict], |pod| pod.critical = true);
+    world.edit_pod("logs", |pod| pod.meta.deleting = Some(World::at(1800)));
+    let mut world = world.after(drain(), 1799);
+    assert_eq!((world.moves(), world.phase()), (String::new(), Phase::Draining));
+    world.run_until(1900);
+    assert_eq!((world.moves(), world.phase()), ("1800: evict critical".into(), Phase::Drained));
+}
+
+#[test]
 fn pods_that_ask_to_stay_do_so_until_their_cut_off() {
     for annotation in [("predrain.dev/drain", "wait-completed"), ("karpenter.sh/do-not-disrupt", "true")] {
         let mut world = World::new(&["n2"], &[]);
