@@ -120,8 +120,12 @@ impl Writer {
                 self.surges(surge).delete(&surge.key.name, &only_as_seen(surge)).await?;
                 self.cache.update(|snapshot| snapshot.surges.remove(&surge.key, &surge.uid));
             }
-            Request::Scale { kind, generation, replicas } => {
-                self.scale(subject, kind, *generation, *replicas).await?
+            Request::Scale { kind, generation, manager, replicas } => {
+                let is_as_seen = |owner: &Workload| {
+                    (&owner.meta.uid, owner.generation, &owner.replicas_manager)
+                        == (&subject.uid, *generation, manager)
+                };
+                self.scale(subject, kind, *replicas, is_as_seen).await?;
             }
             Request::ReleaseFields { kind } => self.release_fields(subject, kind).await?,
             Request::Detach { from, surge } => self.patch_pod(subject, detaching(from, surge)?).await?,
@@ -205,7 +209,13 @@ impl Writer {
         self.remember_owner(kind, self.owners(owner, kind).get(&owner.key.name).await?)
     }
 
-    async fn scale(&self, owner: &Meta, kind: &Arc<OwnerKind>, generation: i64, replicas: u32) -> Done {
+    async fn scale(
+        &self,
+        owner: &Meta,
+        kind: &Arc<OwnerKind>,
+        replicas: u32,
+        is_as_seen: impl Fn(&Workload) -> bool,
+    ) -> Done {
         let mut version = owner.version;
         for _ in 0..SCALE_TRIES {
             let patch =
@@ -222,9 +232,7 @@ impl Writer {
                 }
                 Err(kube::Error::Api(status)) if status.is_conflict() => {
                     match self.read_owner(owner, kind).await? {
-                        current if current.generation == generation && current.meta.uid == owner.uid => {
-                            version = current.meta.version
-                        }
+                        current if is_as_seen(&current) => version = current.meta.version,
                         _ => break,
                     }
                 }

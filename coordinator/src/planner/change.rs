@@ -56,10 +56,11 @@ pub enum Request {
         surge: Meta,
         time_to_ready: Option<Duration>,
     },
-    /// Holds only while the workload is at this generation.
+    /// Holds only while the workload is at this generation, and this manager or none owns its replicas.
     Scale {
         kind: Arc<OwnerKind>,
         generation: i64,
+        manager: Option<String>,
         replicas: u32,
     },
     /// Removes predrain's `managedFields` entry, over which the next server-side apply would conflict.

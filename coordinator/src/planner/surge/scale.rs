@@ -45,16 +45,15 @@ pub fn observe(view: &View, workload: &Workload, scale: &ScaleRecord) -> Observe
         };
         Observed::Ours((extra > 0).then_some(record))
     };
-    if workload.generation <= scale.generation {
-        // An intent stands while it can still be written, for a former leader's request may be on its way.
+    if workload.generation < scale.generation {
+        return Observed::Ours(Some(scale.clone()));
+    }
+    if workload.generation == scale.generation {
         return match view.snapshot.refusal(&workload.meta.uid, Step::Scale) {
             Some(refusal) if scale.extra == 0 => Observed::Refused(refusal.into()),
-            _ if scale.next_extra.is_none()
-                && workload.generation == scale.generation
-                && workload.replicas_manager.is_some() =>
-            {
-                Observed::Overwritten
-            }
+            // Applying the surged count changes no generation, but makes it the owner's own.
+            _ if scale.extra > 0 && workload.replicas_manager.is_some() => Observed::Overwritten,
+            // An intent stands while it can still be written, for a former leader's request may be on its way.
             _ => Observed::Ours(Some(scale.clone())),
         };
     }
@@ -136,7 +135,12 @@ fn write(workload: &Workload, replicas: u32, original: u32) -> Change {
     } else {
         format!("Scaled to {replicas}, of which {} extra", replicas - original)
     };
-    let request = Request::Scale { kind: workload.kind.clone(), generation: workload.generation, replicas };
+    let request = Request::Scale {
+        kind: workload.kind.clone(),
+        generation: workload.generation,
+        manager: workload.replicas_manager.clone(),
+        replicas,
+    };
     Change::new(&workload.meta, request).noting([Note::on_workload(workload, Reason::Scaled, message)])
 }
 

@@ -218,11 +218,10 @@ fn assert_overdue_pods_are_evicted(world: &mut World) {
                 let is_asked = plan.changes.iter().any(|change| {
                     change.subject.uid == pod.meta.uid && matches!(change.request, Request::Evict(_))
                 });
-                let plain_drain_is_blocked = world
-                    .truth
-                    .budgets
-                    .iter()
-                    .any(|budget| world.ready_pods() <= budget.rule.required(world.wanted));
+                let plain_drain_is_blocked =
+                    world.truth.budgets.iter().any(|budget| {
+                        world.ready_pods().min(world.wanted) <= budget.rule.required(world.wanted)
+                    });
                 assert!(
                     is_asked && plain_drain_is_blocked,
                     "{} is past its cut-off, after {:#?}",

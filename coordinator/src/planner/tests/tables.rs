@@ -400,3 +400,17 @@ fn a_record_that_lingers_does_not_age_the_next_surge() {
     world.run_until(6000);
     assert_eq!(world.story("evict"), "10: evict old1, 5010: evict old2");
 }
+
+#[test]
+fn an_owner_who_applies_the_surged_count_keeps_it() {
+    let mut world = World::new(&["n1"], &[SURGE]).after(drain(), 5);
+    world.edit_interruption("notice", |spec| spec.withdrawn = true);
+    world.catch_up();
+    // The step down is recorded, and the owner gets in before it is written.
+    while world.truth.surges.iter().all(|surge| surge.spec.scale.as_ref().unwrap().next_extra.is_none()) {
+        world.startable().iter().for_each(|change| world.submit(change, true));
+    }
+    world.apply_replicas(2);
+    world.run_until(60);
+    world.assert_no_trace();
+}
