@@ -176,12 +176,13 @@ impl From<core::Pod> for Pod {
         });
         let grace = spec.termination_grace_period_seconds.and_then(|seconds| u64::try_from(seconds).ok());
         let controller = Owner::controlling(&pod.metadata);
-        let detached = annotations.get(marks::DETACHED_FROM).and_then(|json| serde_json::from_str(json).ok());
+        let detached: Option<Box<Detachment>> =
+            annotations.get(marks::DETACHED_FROM).and_then(|json| serde_json::from_str(json).ok());
         Self {
             node: spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Arc::from),
             labels: Labels::all(&pod.metadata.labels),
             // Anyone can write the annotation, but only someone who may change owners can complete the picture.
-            detached: detached.filter(|detachment: &Box<Detachment>| {
+            detached: detached.filter(|detachment| {
                 pod.metadata
                     .owner_references
                     .iter()

@@ -133,7 +133,8 @@ pub async fn the_leader_and_the_doomed_node_die_mid_surge(lab: &Lab) -> Result<(
     signal("-STOP").await?;
     lab.power_off("node1").await?;
     until("the other replica to take over", async || {
-        Ok(ensure!(lab.leader().await?.uid() != leader.uid(), "it has not"))
+        ensure!(lab.leader().await?.uid() != leader.uid(), "it has not");
+        Ok(())
     })
     .await?;
     // The old leader wakes up believing that it leads, and must not act.

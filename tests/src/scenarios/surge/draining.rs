@@ -37,7 +37,8 @@ pub async fn a_stuck_pod_holds_up_no_other_and_limits_apply(lab: &Lab) -> Result
         .await?;
     lab.object("pod", "done", "to finish", |pod| pod.phase() == "Succeeded").await?;
     until("the outsider to be Ready", async || {
-        Ok(ensure!(lab.within("exempt").list("pods", "").await?.iter().any(Object::is_ready), "no"))
+        ensure!(lab.within("exempt").list("pods", "").await?.iter().any(Object::is_ready), "no");
+        Ok(())
     })
     .await?;
     let pod = async |name| pod_on(lab, name, "node1").await;

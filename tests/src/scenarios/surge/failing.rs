@@ -31,7 +31,8 @@ pub async fn hopeless_surges_are_given_up_and_the_rest_wait(lab: &Lab) -> Result
     for (name, reason, words) in HOPELESS {
         said(lab, name, reason, &[words]).await?;
         until(&format!("{name} to leave"), async || {
-            Ok(ensure!(pod_on(lab, name, "node1").await.is_err(), "it is there"))
+            ensure!(pod_on(lab, name, "node1").await.is_err(), "it is there");
+            Ok(())
         })
         .await?;
     }

@@ -40,7 +40,8 @@ pub async fn counts_hold_over_several_nodes_and_the_leader_hands_over(lab: &Lab)
     }
     until("a running replacement behind the gate", async || {
         let is_running = |pod: &Value| pod.node() == last && pod.condition("ContainersReady");
-        Ok(ensure!(lab.pods("gated").await?.iter().any(is_running), "there is none"))
+        ensure!(lab.pods("gated").await?.iter().any(is_running), "there is none");
+        Ok(())
     })
     .await?;
     ensure_alive(lab, &gated).await?;
