@@ -1,6 +1,9 @@
 {{/* A Job that runs predrain once. Takes a dict: root, name, hooks, serviceAccount, args, seconds, config. */}}
 {{- define "predrain.hookJob" -}}
 {{- $root := .root -}}
+{{- /* The only nodes left may be ones that predrain has cordoned. */ -}}
+{{- $cordons := list (dict "key" "predrain.dev/draining" "operator" "Exists") (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists") -}}
+{{- $placement := set (deepCopy $root.Values.controller) "tolerations" (concat (default (list) $root.Values.controller.tolerations) $cordons) -}}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -22,8 +25,8 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "predrain.fullname" $root }}-{{ .serviceAccount }}
-      {{- include "predrain.podSpec" (list $root $root.Values.controller) | nindent 6 }}
-      {{- with $root.Values.controller.affinity.nodeAffinity }}
+      {{- include "predrain.podSpec" (list $root $placement) | nindent 6 }}
+      {{- with ($root.Values.controller.affinity).nodeAffinity }}
       affinity:
         nodeAffinity:
           {{- toYaml . | nindent 10 }}
