@@ -93,6 +93,8 @@ impl Told {
         }
         for workload in &status.workloads {
             for pod in &workload.pods {
+                // The timeline has the steps of surged pods too, but without their workloads.
+                news.retain(|told| *told != format!("{}/{}: {}", workload.namespace, pod.name, pod.message));
                 let key = (workload.namespace.clone(), pod.name.clone());
                 if self.waits.insert(key, pod.message.clone()).as_ref() != Some(&pod.message) {
                     let cut_off = pod.cut_off.filter(|cut_off| *cut_off > now);
@@ -167,7 +169,8 @@ mod tests {
         let waiting = |message| {
             let pods = json!([{"name": "web-1", "waitingFor": "", "message": message}]);
             interruption(
-                json!({"phase": "Surging", "timeline": [{"time": "2027-03-02T10:15:00Z", "message": "cordoned"}],
+                json!({"phase": "Surging", "timeline": [{"time": "2027-03-02T10:15:00Z", "message": "cordoned"},
+                    {"time": "2027-03-02T10:15:00Z", "message": "shop/web-1: waits"}],
                 "workloads": [{"kind": "Deployment", "namespace": "shop", "name": "web", "pods": pods}]}),
             )
         };

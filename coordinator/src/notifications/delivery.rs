@@ -124,7 +124,10 @@ mod tests {
     use std::sync::{Arc, Mutex};
 
     use axum::{Router, extract::Request};
+    use hyper::{server::conn::http1, service::service_fn};
+    use hyper_util::rt::TokioIo;
     use tokio::net::TcpListener;
+    use tokio_rustls::TlsAcceptor;
 
     use super::{super::message::Milestone, *};
     use crate::time::HumanDuration;
@@ -199,6 +202,30 @@ mod tests {
         );
         assert_eq!(proxied.lock().unwrap()[0].uri, *url);
         assert!(direct.lock().unwrap().is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_certificate_is_checked_against_the_secrets_authority() {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let key = identity.signing_key.serialize_der().try_into().unwrap();
+        let tls = rustls::ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![identity.cert.der().clone()], key);
+        let (tls, listener) =
+            (TlsAcceptor::from(Arc::new(tls.unwrap())), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let url = format!("https://{}/TOKEN", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let Ok(stream) = tls.accept(stream).await else { continue };
+                let accept = service_fn(async |_| Ok::<_, io::Error>(http::Response::new(String::new())));
+                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), accept));
+            }
+        });
+        let once = || Receiver { retries: 0, ..Receiver::default() };
+        let failure = deliver_with(once(), &[("url", &url)]).await.unwrap_err();
+        assert!(failure.contains("certificate") && !failure.contains("TOKEN"), "{failure}");
+        assert_eq!(deliver_with(once(), &[("url", &url), ("ca.crt", &identity.cert.pem())]).await, Ok(()));
     }
 
     #[tokio::test]
