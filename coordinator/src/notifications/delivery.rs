@@ -206,10 +206,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_certificate_is_checked_against_the_secrets_authority() {
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         let key = identity.signing_key.serialize_der().try_into().unwrap();
-        let tls = rustls::ServerConfig::builder()
+        let tls = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.der().clone()], key);
         let (tls, listener) =
