@@ -74,6 +74,11 @@ spec:
                   - uid
                   type: object
                 type: array
+              readyBefore:
+                default: 0
+                description: How many pods were Ready when the surge began.
+                format: int32
+                type: integer
               reason:
                 description: Why this strategy.
                 type: string

@@ -39,6 +39,9 @@ pub struct SurgeSpec {
     /// The pods that are being replaced.
     #[serde(default)]
     pub pods: Vec<ReplacedPod>,
+    /// How many pods were Ready when the surge began.
+    #[serde(default)]
+    pub ready_before: i32,
     /// The UIDs of pods that were not Ready when the surge began. Nothing waits for them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unready_before: Vec<String>,

@@ -1,6 +1,7 @@
 //! `cargo lab bench`. Each benchmark prints a Markdown table, and saves it under `target/bench`.
 
 mod chart;
+pub mod churn;
 mod overhead;
 mod uptime;
 
@@ -19,6 +20,8 @@ pub enum Benchmark {
     Uptime(uptime::Sweep),
     /// The time that predrain itself takes over each step
     Overhead(overhead::Options),
+    /// The controller's memory and metric series as thousands of nodes come and go
+    Churn(churn::Options),
 }
 
 /// A part of a benchmark that needs a clean cluster, and so a process, of its own.
@@ -26,11 +29,16 @@ pub enum Benchmark {
 pub enum Round {
     Uptime(uptime::Round),
     Overhead(overhead::Options),
+    Churn(churn::Options),
 }
 
 impl Benchmark {
     pub fn all() -> Vec<Self> {
-        vec![Self::Uptime(uptime::Sweep::default()), Self::Overhead(overhead::Options::default())]
+        vec![
+            Self::Uptime(uptime::Sweep::default()),
+            Self::Overhead(overhead::Options::default()),
+            Self::Churn(churn::Options::default()),
+        ]
     }
 
     pub async fn run(&self, cluster: &Cluster) -> Result<()> {
@@ -55,6 +63,11 @@ impl Benchmark {
                 let samples = Round::Overhead(options.clone()).measure(cluster).await?;
                 println!("\n{}", save(host, "overhead.md", overhead::table(&samples))?);
             }
+            Self::Churn(options) => {
+                println!("Churn: {} node lifetimes", options.lifetimes);
+                let samples: Vec<_> = Round::Churn(options.clone()).measure(cluster).await?;
+                println!("\n{}", save(host, "churn.md", churn::table(&samples))?);
+            }
         }
         Ok(())
     }
@@ -71,6 +84,7 @@ impl Round {
         Ok(match self {
             Self::Uptime(round) => serde_json::to_string(&round.play(lab).await?)?,
             Self::Overhead(options) => serde_json::to_string(&overhead::play(lab, options).await?)?,
+            Self::Churn(options) => serde_json::to_string(&churn::play(lab, options).await?)?,
         })
     }
 }

@@ -1,10 +1,15 @@
 //! What an operator expects of each of predrain's programs: probes, logs, little memory and a clean stop.
 
+use crate::bench::churn;
 use crate::harness::prelude::*;
 use crate::product::IS_RELEASE;
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(each_is_small_when_idle_and_stops_cleanly)]
+    vec![
+        scenario!(each_is_small_when_idle_and_stops_cleanly),
+        scenario!(a_full_node_and_passing_nodes_fit_the_default_limits)
+            .values(json!({"agent": {"enabled": false}})),
+    ]
 }
 
 async fn each_is_small_when_idle_and_stops_cleanly(lab: &Lab) -> Result<()> {
@@ -63,4 +68,27 @@ async fn each_is_small_when_idle_and_stops_cleanly(lab: &Lab) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// These nodes have no kubelet, so their pods never run, and go as soon as they are evicted.
+async fn a_full_node_and_passing_nodes_fit_the_default_limits(lab: &Lab) -> Result<()> {
+    lab.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "full"}})).await?;
+    let pod = |index| {
+        Workload::bare_pod(&format!("pod{index}")).grace_period(0).pod_spec(json!({"nodeName": "full"}))
+    };
+    futures::future::try_join_all((0..110).map(|index| lab.create(pod(index).manifest()))).await?;
+    let notice = lab.preempt("full", 120).await?;
+    lab.phase(&notice, "Drained").await?;
+    ensure!(lab.list("pods", "").await?.is_empty(), "it is Drained with pods left");
+    lab.delete("node", "full").await?;
+
+    let before = churn::sample(lab, 1).await?;
+    churn::live_and_die(lab, 1).await?;
+    let after = churn::sample(lab, 51).await?;
+    ensure!(after.series == before.series, "the series grew from {before:?} to {after:?}");
+    for controller in lab.controllers().await? {
+        let restarts = &controller["status"]["containerStatuses"][0]["restartCount"];
+        ensure!(restarts == 0, "{} was restarted", controller.name());
+    }
+    Ok(())
 }

@@ -97,13 +97,15 @@ fn begin(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String> {
         None => return Err("no Ready pod has to move".into()),
     };
     let serves = |member: &&Member| member.proven || (member.serving && member.departure.is_some());
-    let shortfall = fleet.workload.replicas.saturating_sub(count(fleet.members.iter().filter(serves)));
+    let ready = count(fleet.members.iter().filter(serves));
+    let shortfall = fleet.workload.replicas.saturating_sub(ready);
     let unready = fleet.attached().filter(|member| !member.serving).take(shortfall as usize);
     Ok(SurgeSpec {
         workload: fleet.workload.reference(),
         strategy,
         reason,
         started_at: view.now,
+        ready_before: ready.try_into().unwrap_or(i32::MAX),
         unready_before: unready.map(|member| member.pod.meta.uid.to_string()).collect(),
         ..SurgeSpec::default()
     })

@@ -140,7 +140,9 @@ impl<'a> Spare<'a> {
         };
 
         let extra = record.scale.as_ref().map_or(0, scale::least_extra);
-        let floor = desired.saturating_sub(count(record.unready_before.iter())).max(desired.min(1));
+        // An owner who scales down loses the unready pods first, so they no longer lower the floor.
+        let had = record.ready_before.unsigned_abs().max(1).min(desired);
+        let floor = desired.saturating_sub(count(record.unready_before.iter())).max(had);
         let overall = spare(
             fleet.members.iter().collect(),
             fleet.workload.replicas.min(desired.saturating_add(extra)),

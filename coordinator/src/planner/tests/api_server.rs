@@ -105,7 +105,7 @@ impl World {
                 assert_eq!(self.workload("web").generation, generation);
                 assert!(
                     replicas >= self.wanted,
-                    "scaled to {replicas}, below its owner's {}: {:#?}",
+                    "scaled to {replicas}, below its owner's {}: {:?}",
                     self.wanted,
                     self.writes
                 );

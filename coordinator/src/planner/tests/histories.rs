@@ -224,7 +224,7 @@ fn assert_overdue_pods_are_evicted(world: &mut World) {
                     });
                 assert!(
                     is_asked && plain_drain_is_blocked,
-                    "{} is past its cut-off, after {:#?}",
+                    "{} is past its cut-off, after {:?}",
                     pod.name(),
                     world.writes
                 );
@@ -250,7 +250,7 @@ proptest! {
             if setup.budget.is_none() {
                 for notice in world.truth.interruptions.iter().filter(|notice| !notice.spec.withdrawn) {
                     let stays = |pod: &&crate::snapshot::Pod| pod.node.as_deref() == Some(&notice.spec.node_name) && pod.meta.created <= notice.meta.created;
-                    prop_assert!(world.active_pods().find(stays).is_none(), "{} is not drained after {:#?}", notice.spec.node_name, world.writes);
+                    prop_assert!(world.active_pods().find(stays).is_none(), "{} is not drained after {:?}", notice.spec.node_name, world.writes);
                 }
             }
         }

@@ -414,3 +414,14 @@ fn an_owner_who_applies_the_surged_count_keeps_it() {
     world.run_until(60);
     world.assert_no_trace();
 }
+
+#[test]
+fn scaling_down_past_an_unready_pod_makes_no_ready_one_spare() {
+    let mut world = World::new(&["n1", "n1", "n2"], &[SURGE, ("strategy", "detach")]);
+    world.edit_pod("old3", |pod| pod.state = PodState::Unready);
+    world.floor = 2;
+    let mut world = world.after(drain(), 1);
+    world.apply_replicas(2);
+    world.run_until(60);
+    assert!(world.story("evict").starts_with("10: "), "{}", world.moves());
+}

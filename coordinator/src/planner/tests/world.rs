@@ -227,7 +227,7 @@ impl World {
                 return;
             }
         }
-        panic!("the writes never end: {:#?}", &self.writes[self.writes.len().saturating_sub(12)..]);
+        panic!("the writes never end: {:?}", &self.writes[self.writes.len().saturating_sub(12)..]);
     }
 
     /// Moves the clock on only to moments that the planner or a kubelet asks for, so a forgotten timer shows.
@@ -261,19 +261,15 @@ impl World {
         let opted_in = self.workload("web").settings().surge.is_some();
         if self.ready_pods() < self.floor {
             let excused = Reason::DIPS.into_iter().any(|reason| self.said(reason));
-            assert!(
-                excused || !opted_in,
-                "a dip without an Event when {name} went, after {:#?}",
-                self.writes
-            );
+            assert!(excused || !opted_in, "a dip without an Event when {name} went, after {:?}", self.writes);
             self.floor = self.ready_pods();
         }
     }
 
     pub fn assert_no_trace(&self) {
         let web = self.workload("web");
-        assert_eq!((web.replicas, web.has_our_fields), (self.wanted, false), "after {:#?}", self.writes);
-        assert_eq!(planner::in_flight(&self.truth), Vec::<String>::new(), "after {:#?}", self.writes);
+        assert_eq!((web.replicas, web.has_our_fields), (self.wanted, false), "after {:?}", self.writes);
+        assert_eq!(planner::in_flight(&self.truth), Vec::<String>::new(), "after {:?}", self.writes);
         assert_eq!(
             self.active_pods().count() as u32,
             self.wanted.min(self.quota.map_or(u32::MAX, |most| most as u32))
