@@ -32,28 +32,42 @@ enum Command {
         #[arg(long, env = "POD_NAMESPACE")]
         pod_namespace: String,
     },
-    /// Run the agent of one node (the chart does this).
-    Agent {
-        /// The configuration that the chart renders from its values.
-        #[arg(long)]
-        config: PathBuf,
-        /// The node that this agent runs on.
-        #[arg(long, env = "NODE_NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        node: String,
-    },
+}
+
+/// Turns one node's cloud notices into Interruptions. The chart runs it.
+#[derive(Parser)]
+#[command(name = "predrain-agent", version)]
+struct AgentArguments {
+    /// The configuration that the chart renders from its values.
+    #[arg(long)]
+    config: PathBuf,
+    /// The node that this agent runs on.
+    #[arg(long, env = "NODE_NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    node: String,
 }
 
 /// Runs the `predrain` command with the arguments of this process.
 pub fn run() -> ExitCode {
+    run_program(|| dispatch(Arguments::parse()))
+}
+
+/// Runs the `predrain-agent` command with the arguments of this process.
+pub fn run_agent() -> ExitCode {
+    run_program(|| {
+        let AgentArguments { config, node } = AgentArguments::parse();
+        let config = Config::load(&config)?;
+        telemetry::start_logging(&config.log);
+        block_on(crate::agent::run(config, node)).map(|()| ExitCode::SUCCESS)
+    })
+}
+
+fn run_program(program: impl FnOnce() -> anyhow::Result<ExitCode>) -> ExitCode {
     // Fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match dispatch(Arguments::parse()) {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::from(2)
-        }
-    }
+    program().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
 }
 
 fn dispatch(Arguments { command, connection }: Arguments) -> anyhow::Result<ExitCode> {
@@ -64,11 +78,6 @@ fn dispatch(Arguments { command, connection }: Arguments) -> anyhow::Result<Exit
             telemetry::start_logging(&config.log);
             block_on(crate::controller::run(config, Key::new(&pod_namespace, &pod)))
                 .map(|()| ExitCode::SUCCESS)
-        }
-        Command::Agent { config, node } => {
-            let config = Config::load(&config)?;
-            telemetry::start_logging(&config.log);
-            block_on(crate::agent::run(config, node)).map(|()| ExitCode::SUCCESS)
         }
     }
 }

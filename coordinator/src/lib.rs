@@ -23,7 +23,7 @@ mod sources;
 mod telemetry;
 mod time;
 
-pub use command::run;
+pub use command::{run, run_agent};
 
 /// Property tests run the same cases every time, unless `PROPTEST_RNG_SEED` asks for others.
 #[cfg(test)]

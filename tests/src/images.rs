@@ -37,6 +37,7 @@ pub fn write_programs(host: &Host) -> Result<Vec<PathBuf>> {
         let mut layer = Layer::default();
         layer.file(name, 0o755, &read(&host.binaries.join(name))?)?;
         if name == "predrain" {
+            layer.file("predrain-agent", 0o755, &read(&host.binaries.join("predrain-agent"))?)?;
             layer.file("etc/ssl/certs/ca-certificates.crt", 0o644, mozilla_roots().as_bytes())?;
         }
         let config = json!({

@@ -14,7 +14,7 @@ const STATIC: &str = "target.'cfg(target_os = \"linux\")'.rustflags = ['-Ctarget
 pub const IS_RELEASE: bool = !cfg!(debug_assertions);
 
 pub async fn build(host: &Host) -> Result<()> {
-    let binaries = ["predrain", "kubectl-predrain", "predrain-sidecar", "sample-app"];
+    let binaries = ["predrain", "predrain-agent", "kubectl-predrain", "predrain-sidecar", "sample-app"];
     cargo(host, "build").args(binaries.iter().flat_map(|binary| ["--bin", binary])).show().await
 }
 

@@ -152,6 +152,9 @@ pub struct InterruptionStatus {
     /// The workloads that still have pods on the node, and what those wait for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<WorkloadProgress>,
+    /// The opted-in workloads that lost a pod here without a replacement, each with the reason of its Event.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dips: Vec<String>,
     /// The controller is in dry run, and does nothing but write `plan`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,

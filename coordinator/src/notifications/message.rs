@@ -147,6 +147,9 @@ impl Message {
                 lines.push(format!("and {} more", self.waiting.len() - MAX_PODS_NAMED));
             }
         }
+        if !status.dips.is_empty() {
+            lines.push(format!("Pods went WITHOUT replacements: {}", status.dips.join("; ")));
+        }
         lines.join("\n")
     }
 

@@ -48,6 +48,7 @@ pub fn report(
             let pods = departures.on_node(node.name()).filter(concerned);
             let remaining: Vec<_> =
                 pods.filter_map(|departure| Some((departure, waits.get(&departure.pod.meta.uid)?))).collect();
+            report.note_dips(&remaining, &plan.notes);
             report.progress(node, &remaining, surges);
         }
         plan.changes.extend(report.finish());
@@ -234,6 +235,25 @@ impl<'r, 'a> Report<'r, 'a> {
         }
         if self.status.phase != self.before.phase || steps(&self.status) != steps(&self.before) {
             self.status.last_progress_time = Some(view.now);
+        }
+    }
+
+    fn note_dips(&mut self, remaining: &[(&Departure, &Waiting)], notes: &[Note]) {
+        for note in notes.iter().filter(|note| Reason::DIPS.contains(&note.reason)) {
+            let concerns = |departure: &Departure| match note.reason {
+                Reason::SurgeAbandoned => {
+                    departure.workload.is_some_and(|workload| workload.meta.uid == note.uid)
+                }
+                _ => departure.pod.meta.uid.as_str() == note.occasion,
+            };
+            if !remaining.iter().any(|(departure, _)| concerns(departure)) {
+                continue;
+            }
+            let dip = format!("{} {}: {}", note.kind, note.key, note.reason);
+            if self.status.dips.len() < MAX_LISTED_PODS && !self.status.dips.contains(&dip) {
+                self.log(format!("{} {}: {}", note.kind, note.key, note.message));
+                self.status.dips.push(dip);
+            }
         }
     }
 

@@ -61,6 +61,8 @@ async fn surges_then_stops_daemon_sets(lab: &Lab) -> Result<()> {
     let stopped = lab.history.when("the log shipper to exit", "pods", stopped).await?;
     ensure!(stopped.revision < terminable, "the Machine was released before the log shipper had stopped");
     ensure_flushed(&removal(lab, &shipper).await?)?;
+    // It may have moved to the node that goes next, with nothing to hold that drain.
+    lab.scale("deployment", "app", 0).await?;
     lab.delete("daemonset", "log-shipper").await
 }
 

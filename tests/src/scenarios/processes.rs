@@ -41,7 +41,7 @@ async fn each_is_small_when_idle_and_stops_cleanly(lab: &Lab) -> Result<()> {
     let sizes = [
         ("the sidecar's image, MB", image, 3.0),
         ("the sidecar, MiB", lab.resident_mib(&app, "predrain-sidecar")?, 3.0),
-        ("the agent, MiB", lab.resident_mib(&agent, "predrain")?, 15.0),
+        ("the agent, MiB", lab.resident_mib(&agent, "predrain-agent")?, 15.0),
         ("the controller, MiB", lab.resident_mib(&leader, "predrain")?, 30.0),
     ];
     // The limits are for what users get.

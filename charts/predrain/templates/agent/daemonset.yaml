@@ -39,7 +39,8 @@ spec:
         {{- end }}
       containers:
         - name: agent
-          args: [agent, --config, /etc/predrain/config.yaml]
+          command: [/predrain-agent]
+          args: [--config, /etc/predrain/config.yaml]
           {{- include "predrain.container" (list . $agent) | nindent 10 }}
           ports:
             - {name: metrics, containerPort: 9798}

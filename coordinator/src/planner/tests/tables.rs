@@ -135,7 +135,8 @@ fn the_cut_off_leaves_each_pod_its_reserve() {
             format!("{second}: evict old1"),
             "{notice} s of notice, {grace} s of grace"
         );
-        assert!(world.said(Reason::CutOffReached));
+        let status = world.truth.interruptions.iter().next().unwrap().status.clone().unwrap();
+        assert_eq!(status.dips, ["Deployment ns/web: CutOffReached"]);
     }
 }
 

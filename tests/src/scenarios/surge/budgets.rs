@@ -46,9 +46,16 @@ pub async fn every_form_holds_and_lets_the_drain_finish(lab: &Lab) -> Result<()>
     for (name, count) in single.map(|name| (name, 1)).into_iter().chain([("three", 3), ("three-pinned", 3)]) {
         lab.moved(name, count, "node1").await?;
         ensure_no_excuse(lab, &[name])?;
-        let unsynced =
-            lab.events(name).into_iter().find(|event| event["reason"] == "CalculateExpectedPodCountFailed");
-        ensure!(unsynced.is_none(), "the budget lost track of a detached pod: {unsynced:?}");
+    }
+    // A budget cannot be counted while a pod of its, even a terminating one, has a controller that is gone.
+    lab.history.catch_up(&lab.everywhere()).await?;
+    let removals: Vec<_> = lab.history.changes().into_iter().filter(|change| change.deleted).collect();
+    for surge in removals.iter().filter(|change| change.resource == "surges") {
+        let is_its = |pod: &Value| {
+            pod.items("/metadata/ownerReferences").iter().any(|owner| owner["uid"] == surge.object.uid())
+        };
+        let outlived = removals.iter().any(|pod| is_its(&pod.object) && pod.revision > surge.revision);
+        ensure!(!outlived, "the Surge {} went before its pod", surge.object.name());
     }
     Ok(())
 }
