@@ -178,6 +178,13 @@ spec:
                   - type
                   type: object
                 type: array
+              dips:
+                description: >-
+                  The opted-in workloads that lost a pod here without a replacement, each with
+                  the reason of its Event.
+                items:
+                  type: string
+                type: array
               drainedAt:
                 description: When the last pod had gone and its volumes were detached.
                 format: date-time
