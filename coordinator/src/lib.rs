@@ -10,6 +10,7 @@ mod api;
 mod cli;
 mod command;
 mod config;
+mod connection;
 mod controller;
 mod drainers;
 #[cfg(test)]

@@ -10,10 +10,9 @@ mod tests;
 
 use std::{pin::pin, time::Duration};
 
-use anyhow::Context;
 use futures::{StreamExt, future::join};
 use k8s_openapi::api::core::v1::Node;
-use kube::{Api, Client, runtime::watcher};
+use kube::{Api, runtime::watcher};
 use prometheus::{IntGauge, Registry};
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -37,7 +36,7 @@ const DEAF_AFTER: Duration = Duration::from_secs(60);
 pub(crate) async fn run(config: Config, node_name: String) -> anyhow::Result<()> {
     let stop = telemetry::stop_requested()?;
     let metadata = Metadata::new(config.agent.metadata_endpoint.as_deref())?;
-    let client = Client::try_default().await.context("cannot find the API server")?;
+    let client = crate::connection::connect().await?;
 
     let (registry, readiness) = (Registry::new(), Readiness::default());
     let health = Health::new(&registry)?;

@@ -13,16 +13,26 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, core::ObjectMeta};
 use sha2::{Digest, Sha256};
-use tokio::sync::{Semaphore, watch};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use super::{Metrics, writes::posting};
-use crate::{api::MANAGER, planner::Note};
+use crate::{
+    api::MANAGER,
+    planner::{Note, Reason},
+};
 
 const MAX_QUEUED: usize = 10_000;
 const MAX_SENDING: usize = 8;
 const MAX_MESSAGE_CHARS: usize = 1000;
-const TRIES: u32 = 5;
+/// About a minute's worth, which outlasts a restart of the API server.
+const TRIES: u32 = 30;
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// The longest that a routine Event whose turn has come makes way for pressing writes.
+const DEFERENCE: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 /// A note that has not come up for this long is forgotten. Its Event's name still keeps it from being repeated.
@@ -35,7 +45,10 @@ struct Shared {
     client: Client,
     metrics: Metrics,
     last_seen: Mutex<HashMap<String, Instant>>,
-    queued: watch::Sender<usize>,
+    queued: Pending,
+    /// The reasons for dips whose first try has not ended.
+    unexplained_dips: Pending,
+    makes_way: watch::Sender<bool>,
     /// Warnings have turns of their own, so that the reason for a dip never queues behind routine.
     turns: [Semaphore; 2],
 }
@@ -47,7 +60,9 @@ impl Events {
             client,
             metrics,
             last_seen: Mutex::default(),
-            queued: watch::Sender::new(0),
+            queued: Pending::default(),
+            unexplained_dips: Pending::default(),
+            makes_way: watch::Sender::new(false),
             turns,
         }))
     }
@@ -74,13 +89,21 @@ impl Events {
 
     /// Makes `flush` wait until the result is dropped.
     pub fn await_more(&self) -> Awaited {
-        self.0.queued.send_modify(|count| *count += 1);
-        Awaited(self.0.clone())
+        self.0.queued.add()
+    }
+
+    /// Slows routine Events to a trickle, or lets them flow again.
+    pub fn make_way(&self, wanted: bool) {
+        self.0.makes_way.send_if_modified(|current| std::mem::replace(current, wanted) != wanted);
+    }
+
+    pub async fn dips_are_explained(&self) {
+        self.0.unexplained_dips.none().await;
     }
 
     pub async fn flush(&self) {
-        let mut queued = self.0.queued.subscribe();
-        let _ = tokio::time::timeout(FLUSH_PATIENCE, queued.wait_for(|count| *count == 0)).await;
+        self.make_way(false);
+        let _ = timeout(FLUSH_PATIENCE, self.0.queued.none()).await;
     }
 
     fn send(&self, name: String, note: Note) {
@@ -90,34 +113,58 @@ impl Events {
         } else {
             info!(%reason, kind, %object, "{}", note.message);
         }
-        if *self.0.queued.borrow() >= MAX_QUEUED {
+        // Routine leaves room for warnings.
+        if self.0.queued.count() >= if reason.is_warning() { 2 * MAX_QUEUED } else { MAX_QUEUED } {
             return;
         }
-        let (shared, awaited) = (self.0.clone(), self.await_more());
+        let (shared, awaited, at) = (self.0.clone(), self.await_more(), Timestamp::now());
+        let first_try = Reason::DIPS.contains(&reason).then(|| self.0.unexplained_dips.add());
         tokio::spawn(async move {
             let _awaited = awaited;
             let _turn = shared.turns[usize::from(reason.is_warning())].acquire().await;
-            if Box::pin(shared.store(name, &note)).await {
+            if !reason.is_warning() {
+                let _ = timeout(DEFERENCE, shared.makes_way.subscribe().wait_for(|wanted| !wanted)).await;
+            }
+            if Box::pin(shared.store(name, &note, at, first_try)).await {
                 shared.metrics.count_note(reason);
             }
         });
     }
 }
 
-pub struct Awaited(Arc<Shared>);
+/// Counts the `Awaited`s that have not been dropped.
+#[derive(Default)]
+struct Pending(watch::Sender<usize>);
+
+pub struct Awaited(watch::Sender<usize>);
+
+impl Pending {
+    fn add(&self) -> Awaited {
+        self.0.send_modify(|count| *count += 1);
+        Awaited(self.0.clone())
+    }
+
+    fn count(&self) -> usize {
+        *self.0.borrow()
+    }
+
+    async fn none(&self) {
+        let _ = self.0.subscribe().wait_for(|count| *count == 0).await;
+    }
+}
 
 impl Drop for Awaited {
     fn drop(&mut self) {
-        self.0.queued.send_modify(|count| *count -= 1);
+        self.0.send_modify(|count| *count -= 1);
     }
 }
 
 impl Shared {
     /// Says whether it was news.
-    async fn store(&self, name: String, note: &Note) -> bool {
+    async fn store(&self, name: String, note: &Note, at: Timestamp, mut first_try: Option<Awaited>) -> bool {
         let namespace = Some(note.key.namespace.to_string()).filter(|namespace| !namespace.is_empty());
         let api = Api::namespaced(self.client.clone(), namespace.as_deref().unwrap_or("default"));
-        let now = Some(Time(Timestamp::now()));
+        let now = Some(Time(at));
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
             involved_object: ObjectReference {
@@ -139,11 +186,13 @@ impl Shared {
             ..Event::default()
         };
         for tries in 1..=TRIES {
-            match tokio::time::timeout(REQUEST_TIMEOUT, api.create(&posting(), &event)).await {
+            let answer = timeout(REQUEST_TIMEOUT, api.create(&posting(), &event)).await;
+            drop(first_try.take());
+            match answer {
                 Ok(Ok(_)) => return true,
                 Ok(Err(kube::Error::Api(status))) if status.is_already_exists() => return tries > 1,
                 Ok(Err(kube::Error::Api(status))) if status.code < 500 && status.code != 429 => break,
-                _ => tokio::time::sleep(Duration::from_millis(250) * tries).await,
+                _ => sleep(LONGEST_PAUSE.min(Duration::from_millis(250) * tries)).await,
             }
         }
         warn!(reason = %note.reason, object = %note.key, "could not store an Event");

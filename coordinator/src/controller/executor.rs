@@ -1,10 +1,6 @@
 //! The loop: plan, start the changes that can start, and plan again when anything has happened.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
@@ -14,23 +10,18 @@ use tracing::{debug, warn};
 
 use super::{
     Cache, Events, Metrics,
+    ledger::{self, Ledger},
     writes::{Failure, Writer},
 };
 use crate::{
     config::Config,
-    planner::{self, Change, Lane, Request},
-    snapshot::{Setback, Step, Uid},
+    planner::{self, Change},
+    snapshot::{Setback, Step},
     time::Moment,
 };
 
-const MAX_WRITES: usize = 48;
-const MAX_HOOK_CALLS: usize = 64;
 /// Above the 10 s that someone's admission webhook may take by default.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
-/// After a success, the time for the cache to show it before the very same request is sent again.
-const COOL_DOWN: Duration = Duration::from_millis(250);
-/// The planner often stops asking because of a setback, so the setback has to outlast the asking.
-const REMEMBER_FOR: Duration = Duration::from_secs(60);
 /// Also bounds the harm of a wall clock that jumps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
@@ -43,24 +34,6 @@ pub struct Executor {
     metrics: Metrics,
 }
 
-/// The last try at one step on one object.
-struct Attempt {
-    namespace: Arc<str>,
-    ended: Instant,
-    outcome: Outcome,
-}
-
-enum Outcome {
-    Done(Request),
-    Failed { times: u32, retry_at: Instant },
-}
-
-#[derive(Default)]
-struct Ledger {
-    running: HashMap<(Uid, Step), Lane>,
-    attempts: HashMap<(Uid, Step), Attempt>,
-}
-
 impl Executor {
     pub fn new(
         client: Client,
@@ -69,7 +42,8 @@ impl Executor {
         events: Events,
         metrics: Metrics,
     ) -> anyhow::Result<Self> {
-        Ok(Self { writer: Writer::new(client, cache.clone())?.into(), cache, config, events, metrics })
+        let writer = Writer::new(client, cache.clone(), events.clone())?.into();
+        Ok(Self { writer, cache, config, events, metrics })
     }
 
     /// Runs until there is nothing to change and `is_finished` agrees. Dropping it at any point is safe.
@@ -79,7 +53,9 @@ impl Executor {
         let mut ledger = Ledger::default();
         let mut running = FuturesUnordered::new();
         loop {
-            self.forget_old_attempts(&mut ledger);
+            for id in ledger.forget_old_attempts(Instant::now()) {
+                self.cache.update(|snapshot| drop(snapshot.setbacks.remove(&id)));
+            }
             changed.mark_unchanged();
             let (began, now) = (Instant::now(), Timestamp::now());
             let plan = self.cache.read(|snapshot| planner::plan(snapshot, &self.config, now));
@@ -90,7 +66,8 @@ impl Executor {
             ledger.retry_evictions_in(&self.cache.take_opened_budgets());
 
             let due = began + plan.wake.map_or(LONGEST_SLEEP, |wake| wake.after(now).min(LONGEST_SLEEP));
-            let (starting, next_retry) = ledger.admit(plan.changes);
+            let (starting, next_retry) = ledger.admit(plan.changes, Instant::now());
+            self.events.make_way(ledger.is_pressed());
             running.extend(starting.into_iter().map(|change| self.start(change)));
             // On a busy cluster, planning may take half the time at most. The rest is for requests and webhooks.
             let earliest = Instant::now() + began.elapsed();
@@ -147,108 +124,27 @@ impl Executor {
     }
 
     fn conclude(&self, ledger: &mut Ledger, change: Change, result: Result<(), Failure>) {
-        let (step, object, now) = (change.request.step(), &change.subject.key, Instant::now());
-        let id = (change.subject.uid.clone(), step);
-        ledger.running.remove(&id);
-        let outcome = match result {
-            Ok(()) => {
-                debug!(?step, %object, "done");
-                self.cache.update(|snapshot| drop(snapshot.setbacks.remove(&id)));
-                Outcome::Done(change.request)
-            }
-            Err(failure) => {
-                let times = match ledger.attempts.get(&id) {
-                    Some(Attempt { outcome: Outcome::Failed { times, .. }, .. }) => times.saturating_add(1),
-                    _ => 1,
-                };
-                let (message, refused) = (failure.to_string(), matches!(failure, Failure::Refused(_)));
-                let is_routine = matches!(failure, Failure::Outdated(_) | Failure::NotYet(_))
-                    || (refused && step == Step::Evict);
-                if is_routine {
-                    debug!(?step, %object, reason = message, "not yet");
-                } else {
-                    self.metrics.count_failure(step);
-                    if times.is_power_of_two() {
-                        warn!(?step, %object, error = message, times, "a request failed; trying again");
-                    }
-                }
-                self.cache.update(|snapshot| {
-                    let same = snapshot
-                        .setbacks
-                        .get(&id)
-                        .filter(|last| step != Step::CallHook || last.message == message);
-                    let since = same.map_or_else(Timestamp::now, |last| last.since);
-                    snapshot.setbacks.insert(id.clone(), Setback { message, refused, since });
-                });
-                Outcome::Failed { times, retry_at: now + back_off(&failure, times) }
-            }
+        let (id, step, object) = (ledger::id(&change), change.request.step(), change.subject.key.clone());
+        ledger.end(change, result.as_ref().err(), Instant::now());
+        let Err(failure) = result else {
+            debug!(?step, %object, "done");
+            return self.cache.update(|snapshot| drop(snapshot.setbacks.remove(&id)));
         };
-        ledger.attempts.insert(id, Attempt { namespace: change.subject.key.namespace, ended: now, outcome });
-    }
-
-    fn forget_old_attempts(&self, ledger: &mut Ledger) {
-        let is_old = |attempt: &Attempt| match attempt.outcome {
-            Outcome::Done(_) => attempt.ended.elapsed() > COOL_DOWN,
-            Outcome::Failed { .. } => attempt.ended.elapsed() > REMEMBER_FOR,
-        };
-        for (id, attempt) in ledger.attempts.extract_if(|_, attempt| is_old(attempt)) {
-            if matches!(attempt.outcome, Outcome::Failed { .. }) {
-                self.cache.update(|snapshot| drop(snapshot.setbacks.remove(&id)));
+        let (message, refused) = (failure.to_string(), matches!(failure, Failure::Refused(_)));
+        if matches!(failure, Failure::Outdated(_) | Failure::NotYet(_)) || (refused && step == Step::Evict) {
+            debug!(?step, %object, reason = message, "not yet");
+        } else {
+            self.metrics.count_failure(step);
+            let times = ledger.failures(&id);
+            if times.is_power_of_two() {
+                warn!(?step, %object, error = message, times, "a request failed; trying again");
             }
         }
+        self.cache.update(|snapshot| {
+            let same =
+                snapshot.setbacks.get(&id).filter(|last| step != Step::CallHook || last.message == message);
+            let since = same.map_or_else(Timestamp::now, |last| last.since);
+            snapshot.setbacks.insert(id, Setback { message, refused, since });
+        });
     }
-}
-
-impl Ledger {
-    /// Picks the changes that may start now, and says when one that is held back may.
-    fn admit(&mut self, changes: Vec<Change>) -> (Vec<Change>, Option<Instant>) {
-        let mut busy: HashSet<_> = self.running.values().cloned().collect();
-        let mut hook_calls = self.running.keys().filter(|(_, step)| *step == Step::CallHook).count();
-        let (mut starting, mut retries, now) = (Vec::new(), Vec::new(), Instant::now());
-        for change in changes {
-            let id = (change.subject.uid.clone(), change.request.step());
-            let is_hook = id.1 == Step::CallHook;
-            let is_full = if is_hook {
-                hook_calls >= MAX_HOOK_CALLS
-            } else {
-                self.running.len() - hook_calls >= MAX_WRITES
-            };
-            if is_full || busy.contains(&change.lane) || self.running.contains_key(&id) {
-                continue;
-            }
-            let not_before = self.attempts.get(&id).and_then(|attempt| match &attempt.outcome {
-                Outcome::Done(request) => (*request == change.request).then_some(attempt.ended + COOL_DOWN),
-                Outcome::Failed { retry_at, .. } => Some(*retry_at),
-            });
-            if let Some(later) = not_before.filter(|time| *time > now) {
-                retries.push(later);
-                continue;
-            }
-            hook_calls += usize::from(is_hook);
-            busy.insert(change.lane.clone());
-            self.running.insert(id, change.lane.clone());
-            starting.push(change);
-        }
-        (starting, retries.into_iter().min())
-    }
-
-    fn retry_evictions_in(&mut self, namespaces: &BTreeSet<Arc<str>>) {
-        for (_, attempt) in self.attempts.iter_mut().filter(|((_, step), _)| *step == Step::Evict) {
-            if let Outcome::Failed { retry_at, .. } = &mut attempt.outcome
-                && namespaces.contains(&attempt.namespace)
-            {
-                *retry_at = attempt.ended;
-            }
-        }
-    }
-}
-
-/// Capped well inside the margin before a deadline.
-fn back_off(failure: &Failure, times: u32) -> Duration {
-    let first = if matches!(failure, Failure::Outdated(_)) { 10 } else { 100 };
-    Duration::from_millis(first << times.saturating_sub(1).min(8)).min(Duration::from_secs(if times < 120 {
-        1
-    } else {
-        2
-    }))
 }

@@ -5,6 +5,7 @@ mod events;
 mod executor;
 mod hook;
 mod lease;
+mod ledger;
 mod metrics;
 mod watches;
 mod writes;
@@ -26,6 +27,7 @@ pub use watches::Definition;
 use crate::{
     admission,
     config::Config,
+    connection::connect,
     drainers,
     notifications::Notifier,
     planner,
@@ -96,11 +98,4 @@ pub async fn wind_down(client: Client, config: Config, patience: Duration) -> an
         bail!("not undone in time: {}", [cache.read(planner::in_flight), setbacks].concat().join("; "));
     }
     Ok(())
-}
-
-async fn connect() -> anyhow::Result<Client> {
-    let mut settings = kube::Config::infer().await.context("cannot find the API server")?;
-    // A refused eviction must come back to the planner at once, and not be retried behind its back.
-    settings.default_retry = false;
-    Ok(settings.try_into()?)
 }

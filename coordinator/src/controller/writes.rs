@@ -13,8 +13,9 @@ use kube::{
     core::DynamicObject,
 };
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use super::{Cache, hook::Hooks};
+use super::{Cache, Events, hook::Hooks};
 use crate::{
     api::{
         Interruption, MANAGER, Surge,
@@ -29,6 +30,8 @@ use crate::{
 const SCALE_TRIES: usize = 3;
 /// A process that was paused for longer may have lost the Lease meanwhile.
 const RECHECK_HOLDS_FOR: Duration = Duration::from_secs(6);
+/// For each of two steps before an eviction that cannot wait. Both fit the margin before a deadline.
+const OVERDUE_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -71,11 +74,12 @@ pub struct Writer {
     client: Client,
     cache: Cache,
     hooks: Hooks,
+    events: Events,
 }
 
 impl Writer {
-    pub fn new(client: Client, cache: Cache) -> anyhow::Result<Self> {
-        Ok(Self { client, hooks: Hooks::new(cache.clone())?, cache })
+    pub fn new(client: Client, cache: Cache, events: Events) -> anyhow::Result<Self> {
+        Ok(Self { client, hooks: Hooks::new(cache.clone())?, cache, events })
     }
 
     /// May return a note on something that only the answer has shown.
@@ -226,8 +230,8 @@ impl Writer {
                 .await
             {
                 Ok(_) => {
-                    // The write is done. If this fails, the planner asks for it again.
-                    let _ = self.release_fields(owner, kind).await;
+                    // The answer is only a Scale. If this read fails, the watch brings the same.
+                    let _ = self.read_owner(owner, kind).await;
                     return Ok(());
                 }
                 Err(kube::Error::Api(status)) if status.is_conflict() => {
@@ -269,8 +273,18 @@ impl Writer {
     }
 
     async fn evict(&self, pod: &Meta, reliance: Option<&Reliance>) -> Done {
-        if let Some(reliance) = reliance {
-            self.recheck(reliance).await?;
+        match reliance {
+            Some(reliance @ Reliance { or_else: Some(warning), .. }) => {
+                if !matches!(timeout(OVERDUE_PATIENCE, self.recheck(reliance)).await, Ok(Ok(()))) {
+                    self.events.record_standing(vec![(**warning).clone()]);
+                }
+            }
+            Some(reliance) => self.recheck(reliance).await?,
+            None => {}
+        }
+        // Once the pod is gone, no later leader could say why it went without a replacement.
+        if reliance.is_none_or(|reliance| reliance.or_else.is_some()) {
+            let _ = timeout(OVERDUE_PATIENCE, self.events.dips_are_explained()).await;
         }
         let params = EvictParams { delete_options: Some(only_this(pod)), ..EvictParams::default() };
         match self.pods(pod).evict(&pod.key.name, &params).await {

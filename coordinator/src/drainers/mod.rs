@@ -18,7 +18,7 @@ use crate::{
     api::Interruption,
     config::Config,
     controller::Cache,
-    snapshot::{Node, Snapshot},
+    snapshot::{Node, Snapshot, Tag},
 };
 
 /// The cache changes with every pod in the cluster. This bounds what following it costs.
@@ -37,12 +37,13 @@ async fn follow_taints(client: &Client, config: &Config, cache: &Cache) {
     let mut deadlines = Deadlines::default();
     loop {
         let writes = cache.read(|snapshot| {
-            if config.drainers.node_claims && snapshot.nodes.iter().any(node_claims::is_disrupted) {
+            let tainted = || snapshot.nodes.tagged(Tag::Tainted);
+            if config.drainers.node_claims && tainted().any(node_claims::is_disrupted) {
                 deadlines.start(client);
             }
             let now = Timestamp::now();
             let of_node = |node: &Node| taints::announcements(node, config, deadlines.of(node), now);
-            let wanted: Vec<_> = snapshot.nodes.iter().flat_map(of_node).collect();
+            let wanted: Vec<_> = tainted().flat_map(of_node).collect();
             announcement::synchronise(taints::SOURCE, &wanted, &interruptions(snapshot))
         });
         if !send_all(&api, &writes).await {

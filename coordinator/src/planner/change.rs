@@ -20,6 +20,7 @@ pub struct Change {
     pub subject: Meta,
     pub request: Request,
     pub lane: Lane,
+    pub pace: Pace,
     /// The Events to record once it is done.
     pub notes: Vec<Note>,
 }
@@ -29,6 +30,19 @@ pub struct Change {
 pub enum Lane {
     Own(Uid, Step),
     Workload(Uid),
+}
+
+/// What a change's delay would cost. The API server is the bottleneck when many nodes go at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pace {
+    /// Time that a replacement needs to start, or a pod to stop.
+    Pressing,
+    /// Nothing, within seconds.
+    Routine,
+    /// Only how fresh a status is.
+    Report,
+    /// It waits on an app, and not on the API server.
+    Hook,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,6 +106,8 @@ pub struct Reliance {
     pub kind: Arc<OwnerKind>,
     pub generation: i64,
     pub ready_pods: Vec<Meta>,
+    /// Set for a pod that is out of time. It goes in any case, and this is said if the rest cannot be confirmed.
+    pub or_else: Option<Box<Note>>,
 }
 
 impl Request {
@@ -118,7 +134,17 @@ impl Request {
 impl Change {
     pub fn new(subject: &Meta, request: Request) -> Self {
         let lane = Lane::Own(subject.uid.clone(), request.step());
-        Self { subject: subject.clone(), request, lane, notes: Vec::new() }
+        let pace = match request.step() {
+            Step::CallHook => Pace::Hook,
+            Step::SaveStatus | Step::DeleteInterruption => Pace::Report,
+            Step::DeleteSurge | Step::ReleaseFields => Pace::Routine,
+            _ => Pace::Pressing,
+        };
+        Self { subject: subject.clone(), request, lane, pace, notes: Vec::new() }
+    }
+
+    pub fn routine(self) -> Self {
+        Self { pace: Pace::Routine, ..self }
     }
 
     pub fn in_lane_of(self, workload: &Meta) -> Self {

@@ -38,7 +38,7 @@ pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Pl
         let its_turn = turns.get(departure.doom.node.name()).is_none_or(|turn| departure.stage <= *turn);
         let waiting = obstacle(view, departure, verdict, its_turn).unwrap_or_else(|| {
             plan.notes.extend(unfinished_business(view, departure, verdict));
-            evict(view, departure, verdict, plan)
+            evict(view, departure, surges, plan)
         });
         waits.insert(pod.meta.uid.clone(), waiting);
     }
@@ -99,12 +99,7 @@ fn obstacle(
 /// Says what a pod that ran out of time goes without.
 fn unfinished_business(view: &View, departure: &Departure, verdict: Option<&Verdict>) -> Vec<Note> {
     let Departure { pod, workload, doom, .. } = departure;
-    let (reason, limit) = match departure.overdue {
-        Some(Overdue::CutOff) => (Reason::CutOffReached, "Its cut-off has come"),
-        Some(Overdue::Timeout) => (Reason::SurgeTimedOut, "Its timeout has passed"),
-        Some(Overdue::HoldEnded) => (Reason::SurgeTimedOut, "The drainer would give up on a longer wait"),
-        None => return Vec::new(),
-    };
+    let Some((reason, limit)) = departure.overdue.map(explain) else { return Vec::new() };
     let mut notes = Vec::new();
     if let Some(Verdict::Wait(waiting)) = verdict {
         let message = format!("{limit}, so pod {} goes while still {}", pod.name(), waiting.message);
@@ -121,7 +116,32 @@ fn unfinished_business(view: &View, departure: &Departure, verdict: Option<&Verd
     notes
 }
 
-fn evict(view: &View, departure: &Departure, verdict: Option<&Verdict>, plan: &mut Plan) -> Waiting {
+fn explain(overdue: Overdue) -> (Reason, &'static str) {
+    match overdue {
+        Overdue::CutOff => (Reason::CutOffReached, "Its cut-off has come"),
+        Overdue::Timeout => (Reason::SurgeTimedOut, "Its timeout has passed"),
+        Overdue::HoldEnded => (Reason::SurgeTimedOut, "The drainer would give up on a longer wait"),
+    }
+}
+
+fn reliance(departure: &Departure, surges: &Surges) -> Option<Reliance> {
+    let of = |uid: &Uid| match surges.verdicts.get(uid)? {
+        Verdict::Replaced(reliance) => Some(reliance),
+        Verdict::Wait(_) => None,
+    };
+    let pod = departure.pod;
+    let mut reliance = of(&pod.meta.uid)?.clone();
+    if let Some((reason, limit)) = departure.overdue.map(explain) {
+        // Pods that are out of time go side by side, each against a replacement of its own.
+        reliance.ready_pods.retain(|other| of(&other.uid).is_none());
+        let message = format!("{limit}, so pod {} goes although its replacement is in doubt", pod.name());
+        let note = Note::on_owner(departure.workload, pod, reason, message).once_for(&pod.meta.uid);
+        reliance.or_else = Some(note.into());
+    }
+    Some(reliance)
+}
+
+fn evict(view: &View, departure: &Departure, surges: &Surges, plan: &mut Plan) -> Waiting {
     let Departure { pod, doom, .. } = departure;
     if !doom.evict {
         return Awaited::OtherDrainer.because("ready to go; waiting for the drainer to evict it");
@@ -138,19 +158,17 @@ fn evict(view: &View, departure: &Departure, verdict: Option<&Verdict>, plan: &m
         return Awaited::Eviction.because("being deleted");
     }
 
-    let reliance: Option<&Reliance> = match verdict {
-        Some(Verdict::Replaced(reliance)) if departure.overdue.is_none() => Some(reliance),
-        _ => None,
-    };
+    let reliance = reliance(departure, surges);
     let note = Note::on_pod(
         pod,
         Reason::Evicted,
         format!("Evicted for {} of {}", doom.ruling.spec.cause, doom.node.name()),
     );
-    let change = Change::new(&pod.meta, Request::Evict(reliance.cloned())).noting([note]);
+    let change = Change::new(&pod.meta, Request::Evict(reliance.clone())).noting([note]);
     plan.changes.push(match reliance {
+        _ if departure.overdue.is_some() => change,
         Some(reliance) => change.in_lane_of(&reliance.workload),
-        None => change,
+        None => change.routine(),
     });
 
     let Some(setback) = view.snapshot.setback(&pod.meta.uid, Step::Evict).filter(|setback| setback.refused)

@@ -20,7 +20,7 @@ mod tests;
 mod view;
 mod waiting;
 
-pub use change::{Change, Lane, Reliance, Request};
+pub use change::{Change, Lane, Pace, Reliance, Request};
 pub use deadline::{MARGIN, reserve, start_up_time};
 use departure::Departure;
 pub use departure::{settings_of, treatment};

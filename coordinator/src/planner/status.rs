@@ -40,6 +40,7 @@ pub fn report(
     surges: &Surges,
     plan: &mut Plan,
 ) {
+    let mut changes = Vec::new();
     for case in cases {
         let mut report = Report::begin(view, case);
         if let (Standing::Active { .. }, Some(node)) = (&case.standing, case.node) {
@@ -51,8 +52,11 @@ pub fn report(
             report.note_dips(&remaining, &plan.notes);
             report.progress(node, &remaining, surges);
         }
-        plan.changes.extend(report.finish());
+        changes.extend(report.finish());
     }
+    // Statuses that keep changing must not crowd out a milestone, or one that was written long ago.
+    changes.sort_by_key(|change| (change.notes.is_empty(), change.subject.version));
+    plan.changes.extend(changes);
 }
 
 pub fn report_dry_run(view: &View, cases: &[Case], plan: &mut Plan) {

@@ -10,8 +10,13 @@ pub const HASH_LABELS: [&str; 2] = ["pod-template-hash", "rollouts-pod-template-
 
 type Map = BTreeMap<String, String>;
 
+/// All keys and values in one string: with a string for each, labels were most of a cached pod.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Labels(Box<[(Box<str>, Box<str>)]>);
+pub struct Labels {
+    text: Box<str>,
+    /// Of each key and its value, in bytes.
+    lengths: Box<[(u32, u32)]>,
+}
 
 impl Labels {
     pub fn all(map: &Option<Map>) -> Self {
@@ -31,13 +36,22 @@ impl Labels {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
+        self.lengths.iter().scan(&*self.text, |rest, (key, value)| {
+            let (key, after_key) = rest.split_at_checked(*key as usize)?;
+            let (value, after_value) = after_key.split_at_checked(*value as usize)?;
+            *rest = after_value;
+            Some((key, value))
+        })
     }
 }
 
 impl<'a> FromIterator<(&'a str, &'a str)> for Labels {
     fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        let pairs: Vec<_> = pairs.into_iter().collect();
+        let mut text = String::with_capacity(pairs.iter().map(|(key, value)| key.len() + value.len()).sum());
+        text.extend(pairs.iter().flat_map(|(key, value)| [*key, *value]));
+        let lengths = pairs.iter().map(|(key, value)| (key.len() as u32, value.len() as u32)).collect();
+        Self { text: text.into(), lengths }
     }
 }
 
@@ -76,5 +90,23 @@ impl TryFrom<LabelSelector> for Selector {
 
     fn try_from(selector: LabelSelector) -> Result<Self, Self::Error> {
         Ok(Self(kube::core::Selector::try_from(selector)?.into_iter().collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn any_text_comes_back_as_it_went_in(map in prop::collection::btree_map(".{0,12}", ".{0,12}", 0..8)) {
+            let labels = Labels::all(&Some(map.clone()));
+            prop_assert!(labels.iter().eq(map.iter().map(|(key, value)| (key.as_str(), value.as_str()))));
+            prop_assert!(map.iter().all(|(key, value)| labels.get(key) == Some(value)));
+        }
     }
 }

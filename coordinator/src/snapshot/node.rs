@@ -37,7 +37,9 @@ impl Row for Node {
     }
 
     fn tags(&self) -> Vec<Tag> {
-        self.is_marked().then_some(Tag::Marked).into_iter().collect()
+        let tags =
+            [self.is_marked().then_some(Tag::Marked), (!self.taints.is_empty()).then_some(Tag::Tainted)];
+        tags.into_iter().flatten().collect()
     }
 }
 

@@ -85,6 +85,8 @@ pub enum Tag {
     OwnedBy(Uid),
     /// The planner has to look at the object even when no node is doomed.
     Marked,
+    /// A node with any taint, which may be another drainer's.
+    Tainted,
 }
 
 pub trait Row {

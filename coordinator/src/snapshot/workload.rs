@@ -1,6 +1,10 @@
 //! What the planner reads of anything that owns pods, or owns their owners.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use k8s_openapi::{
     api::{apps::v1 as apps, batch::v1 as batch, core::v1::PodTemplateSpec},
@@ -27,11 +31,17 @@ pub struct OwnerKind {
 }
 
 impl OwnerKind {
+    /// One copy for all the workloads of a kind.
     pub fn built_in<K: Resource<DynamicType = ()>>() -> Arc<Self> {
+        static KNOWN: Mutex<Vec<Arc<OwnerKind>>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(kind) = known.iter().find(|kind| kind.resource.kind == K::kind(&())) {
+            return kind.clone();
+        }
         let resource = ApiResource::erase::<K>(&());
         let scalable = !matches!(resource.kind.as_str(), "DaemonSet" | "Job");
         let replicas_path = if scalable { vec!["spec".into(), "replicas".into()] } else { Vec::new() };
-        Arc::new(Self { resource, replicas_path })
+        known.push_mut(Arc::new(Self { resource, replicas_path })).clone()
     }
 }
 

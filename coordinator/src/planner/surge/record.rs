@@ -228,6 +228,15 @@ pub fn store(view: &View, fleet: &Fleet, record: &SurgeSpec, idle: bool) -> Opti
             note(Reason::StrategyChanged, format!("Going on by {}, as {}", record.strategy, record.reason))
         });
         let surge = Surge { metadata: stored.metadata.clone(), spec: record.clone() };
-        Change::new(&workload.meta, Request::SaveSurge(surge.into())).noting(switched)
+        let change = Change::new(&workload.meta, Request::SaveSurge(surge.into())).noting(switched);
+        if only_confirms_scale(&stored.spec, record) { change.routine() } else { change }
     })
+}
+
+fn only_confirms_scale(stored: &SurgeSpec, next: &SurgeSpec) -> bool {
+    let announces =
+        |record: &SurgeSpec| record.scale.as_ref().is_some_and(|scale| scale.next_extra.is_some());
+    announces(stored)
+        && !announces(next)
+        && *stored == SurgeSpec { scale: stored.scale.clone(), ..next.clone() }
 }

@@ -106,6 +106,7 @@ pub fn decide<'a>(view: &View, fleet: &Fleet<'a>, record: &SurgeSpec, limit: u32
         kind: workload.kind.clone(),
         generation: workload.generation,
         ready_pods: relied_on.map(|member| member.pod.meta.clone()).collect(),
+        or_else: None,
     };
     Release { replaced, finishing, reliance }
 }

@@ -128,10 +128,9 @@ impl World {
                 self.annotate(name, marks::DELETION_COST, marked.then_some(marks::SURPLUS_COST))
             }
             Request::Evict(reliance) => {
-                if reliance.is_none() {
-                    self.discount_unheard_crashes();
+                if let Some(doubted) = reliance.filter(|reliance| !self.recheck(reliance)) {
+                    self.notes.push(*doubted.or_else.ok_or(Failure::Outdated)?);
                 }
-                require(reliance.is_none_or(|reliance| self.recheck(&reliance)))?;
                 self.evict(name)?;
             }
             Request::DeletePod => self.terminate(name),
@@ -144,13 +143,6 @@ impl World {
             Request::DeleteInterruption => self.truth.interruptions.remove(&subject.key, &subject.uid),
         }
         Ok(())
-    }
-
-    /// A pod that is out of time goes without a second look, so a crash just before counts as one just after.
-    fn discount_unheard_crashes(&mut self) {
-        let seems_ready = |key: &Key| self.cache.pods.get(key).is_some_and(|pod| pod.is_ready());
-        let unheard = self.active_pods().filter(|pod| !pod.is_ready() && seems_ready(&pod.meta.key)).count();
-        self.floor = self.floor.saturating_sub(unheard as u32);
     }
 
     fn recheck(&self, reliance: &Reliance) -> bool {

@@ -426,3 +426,24 @@ fn scaling_down_past_an_unready_pod_makes_no_ready_one_spare() {
     world.run_until(60);
     assert!(world.story("evict").starts_with("10: "), "{}", world.moves());
 }
+
+#[test]
+fn a_pod_that_is_out_of_time_goes_and_a_replacement_that_failed_unheard_is_reported() {
+    for fails in [false, true] {
+        let mut world = World::new(&["n1"], &[SURGE]).with(|world| {
+            world.edit_pod("old1", |pod| pod.hook_port = Some(9797));
+            world.hooks_answer = false;
+        });
+        world = world.after(spot(120), 86);
+        let replacement = world.active_pods().find(|pod| pod.name() != "old1").unwrap().name().to_owned();
+        if fails {
+            world.edit_pod(&replacement, |pod| pod.state = PodState::Unready);
+        }
+        world.now = World::at(87);
+        for change in world.startable() {
+            world.submit(&change, true);
+        }
+        assert_eq!(world.moves(), "0: scale 2, 87: evict old1");
+        assert_eq!(world.said(Reason::CutOffReached), fails);
+    }
+}

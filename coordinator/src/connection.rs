@@ -1,0 +1,49 @@
+//! How the controller and the agent reach the API server.
+//!
+//! A watch only listens, so it cannot tell a quiet cluster from an API server that vanished without a goodbye.
+//! kube's own client would find out after five minutes, which is longer than any notice. This one has TCP ask.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
+};
+use tower::{BoxError, ServiceBuilder};
+
+const QUIET_BEFORE_PROBE: Duration = Duration::from_secs(4);
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+const PROBES: u32 = 4;
+/// A new connection does better than TCP's ever longer pauses between tries.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The client never retries: a refused eviction must come back to the planner at once.
+pub async fn connect() -> anyhow::Result<Client> {
+    let mut config = Config::infer().await.context("cannot find the API server")?;
+    if config.proxy_url.is_some() {
+        config.default_retry = false;
+        return Ok(config.try_into()?);
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    tcp.set_keepalive(Some(QUIET_BEFORE_PROBE));
+    tcp.set_keepalive_interval(Some(PROBE_EVERY));
+    tcp.set_keepalive_retries(Some(PROBES));
+    let https = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build::<_, Body>(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(https);
+    Ok(Client::new(service, config.default_namespace))
+}
