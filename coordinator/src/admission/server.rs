@@ -23,10 +23,12 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: usize = 256;
 
 pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor, rustls::Error> {
-    let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+    let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_cert_resolver(certificate);
+    // The API server resumes no session, so tickets would only slow each answer.
+    config.send_tls13_tickets = 0;
     Ok(Arc::new(config).into())
 }
 

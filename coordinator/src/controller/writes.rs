@@ -311,23 +311,23 @@ impl Writer {
 
     async fn recheck(&self, reliance: &Reliance) -> Done {
         let began = Instant::now();
-        let still_ready = reliance.ready_pods.iter().map(|seen| async {
+        let unchanged = reliance.pods().map(|(seen, was_ready)| async move {
             let pod = Pod::from(self.pods(seen).get(&seen.key.name).await?);
-            let is_ready = pod.is_ready() && pod.meta.uid == seen.uid;
+            let is_as_seen = pod.is_ready() == was_ready && pod.meta.uid == seen.uid;
             self.cache.update(|snapshot| snapshot.pods.refresh(pod));
-            Ok::<_, Failure>(is_ready)
+            Ok::<_, Failure>(is_as_seen)
         });
-        let (owner, ready) = tokio::try_join!(
+        let (owner, unchanged) = tokio::try_join!(
             self.read_owner(&reliance.workload, &reliance.kind),
-            futures::future::try_join_all(still_ready)
+            futures::future::try_join_all(unchanged)
         )?;
         if owner.generation == reliance.generation
-            && !ready.contains(&false)
+            && !unchanged.contains(&false)
             && began.elapsed() < RECHECK_HOLDS_FOR
         {
             Ok(())
         } else {
-            Err(Failure::Outdated("the replacement or its owner has changed".into()))
+            Err(Failure::Outdated("the workload or its pods have changed".into()))
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{
         Interruption, InterruptionStatus, Surge,
         marks::{Detachment, HookOutcome, NodeMarks},
     },
-    snapshot::{Meta, OwnerKind, Step, Uid},
+    snapshot::{Meta, OwnerKind, Step, Uid, Workload},
 };
 
 #[derive(Clone, Debug)]
@@ -106,8 +106,28 @@ pub struct Reliance {
     pub kind: Arc<OwnerKind>,
     pub generation: i64,
     pub ready_pods: Vec<Meta>,
+    /// The pod itself, where it needs no replacement because it is not Ready.
+    pub unready_pod: Option<Meta>,
     /// Set for a pod that is out of time. It goes in any case, and this is said if the rest cannot be confirmed.
     pub or_else: Option<Box<Note>>,
+}
+
+impl Reliance {
+    pub fn on(workload: &Workload) -> Self {
+        Self {
+            workload: workload.meta.clone(),
+            kind: workload.kind.clone(),
+            generation: workload.generation,
+            ready_pods: Vec::new(),
+            unready_pod: None,
+            or_else: None,
+        }
+    }
+
+    /// Each pod, and whether it has to be Ready.
+    pub fn pods(&self) -> impl Iterator<Item = (&Meta, bool)> {
+        self.ready_pods.iter().map(|pod| (pod, true)).chain(self.unready_pod.iter().map(|pod| (pod, false)))
+    }
 }
 
 impl Request {

@@ -130,11 +130,17 @@ fn reliance(departure: &Departure, surges: &Surges) -> Option<Reliance> {
         Verdict::Wait(_) => None,
     };
     let pod = departure.pod;
-    let mut reliance = of(&pod.meta.uid)?.clone();
+    let (mut reliance, doubt) = if departure.wants_replacement() && pod.is_active() && !pod.is_ready() {
+        let workload = departure.workload.filter(|workload| workload.is_scalable())?;
+        let unready_pod = Some(pod.meta.clone());
+        (Reliance { unready_pod, ..Reliance::on(workload) }, "it may just have turned Ready")
+    } else {
+        (of(&pod.meta.uid)?.clone(), "its replacement is in doubt")
+    };
     if let Some((reason, limit)) = departure.overdue.map(explain) {
         // Pods that are out of time go side by side, each against a replacement of its own.
         reliance.ready_pods.retain(|other| of(&other.uid).is_none());
-        let message = format!("{limit}, so pod {} goes although its replacement is in doubt", pod.name());
+        let message = format!("{limit}, so pod {} goes although {doubt}", pod.name());
         let note = Note::on_owner(departure.workload, pod, reason, message).once_for(&pod.meta.uid);
         reliance.or_else = Some(note.into());
     }

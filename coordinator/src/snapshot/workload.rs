@@ -50,6 +50,8 @@ pub struct Workload {
     pub meta: Meta,
     pub kind: Arc<OwnerKind>,
     pub generation: i64,
+    /// Its status says that its controller has not seen this generation. Read of StatefulSets and custom kinds.
+    pub is_unobserved: bool,
     pub controller: Option<Owner>,
     /// Its own `predrain.dev/` annotations, and its template's.
     pub annotations: Labels,
@@ -111,6 +113,7 @@ impl Workload {
         Self {
             meta: meta.into(),
             generation: meta.generation.unwrap_or(0),
+            is_unobserved: false,
             controller: Owner::controlling(meta),
             annotations: ours(&meta.annotations),
             template_annotations: template.map(|template| ours(&template.annotations)).unwrap_or_default(),
@@ -136,13 +139,18 @@ impl Workload {
         }
     }
 
+    fn observed_at(self, generation: Option<i64>) -> Self {
+        Self { is_unobserved: generation.is_some_and(|seen| seen < self.generation), ..self }
+    }
+
     /// Reads a custom resource. Beyond `/scale` it goes by the field names of an Argo Rollout.
     pub fn custom(kind: Arc<OwnerKind>, object: DynamicObject) -> Self {
         let field = |pointer| object.data.pointer(pointer).unwrap_or(&Value::Null);
         let template = serde_json::from_value(field("/spec/template").clone()).ok();
         let replicas = kind.replicas_path.iter().try_fold(&object.data, |value, name| value.get(name));
         let mut workload = Self::new(kind, &object.metadata, template.as_ref())
-            .sized(replicas.and_then(Value::as_i64), field("/spec/minReadySeconds").as_i64());
+            .sized(replicas.and_then(Value::as_i64), field("/spec/minReadySeconds").as_i64())
+            .observed_at(field("/status/observedGeneration").as_i64());
         let pausing = field("/status/pauseConditions").as_array().is_some_and(|reasons| !reasons.is_empty());
         if field("/status/abort") == true {
             workload.objection = Some("its rollout is aborted");
@@ -245,6 +253,7 @@ impl From<apps::StatefulSet> for Workload {
         let spec = set.spec.unwrap_or_default();
         Self::new(OwnerKind::built_in::<apps::StatefulSet>(), &set.metadata, Some(&spec.template))
             .sized(spec.replicas, spec.min_ready_seconds)
+            .observed_at(set.status.and_then(|status| status.observed_generation))
     }
 }
 

@@ -49,6 +49,10 @@ pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> 
         return (!may_get_room(view, fleet, record))
             .then(|| format!("no extra pod can be created: {failure}"));
     }
+    // A ReplicaSet reports its failures. Its silence, as that of an owner yet to see the count, means a backlog.
+    if fleet.has_replica_sets() || fleet.workload.is_unobserved {
+        return None;
+    }
     let scaled_long_ago = scale.is_some_and(|scale| view.reached(scale.recorded_at.plus(CREATION_PATIENCE)));
     (scaled_long_ago && fleet.terminating.is_empty())
         .then(|| "its controller has created no extra pod".into())

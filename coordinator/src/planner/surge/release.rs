@@ -79,7 +79,10 @@ pub fn decide<'a>(view: &View, fleet: &Fleet<'a>, record: &SurgeSpec, limit: u32
     }
     for member in fleet.members.iter().filter(|member| member.is_listed(record) && member.mover().is_none()) {
         let pod = member.pod;
-        let goes = if pod.detached.is_some() && !member.has_a_home() {
+        let goes = if view.snapshot.node_of(pod).is_none() {
+            // It shows as Ready until Kubernetes collects it, so its owner would keep it and drop the replacement.
+            true
+        } else if pod.detached.is_some() && !member.has_a_home() {
             !member.serving || spare.take(member, false) || record::is_too_old(view, fleet, record)
         } else {
             let willing = pod.is_told()
@@ -100,14 +103,8 @@ pub fn decide<'a>(view: &View, fleet: &Fleet<'a>, record: &SurgeSpec, limit: u32
     safe.sort_by_key(|member| Reverse(member.pod.meta.created));
     let leaving = fleet.members.iter().filter(|member| member.serving && member.is_listed(record));
     let relied_on = safe.into_iter().take(RECHECKED_PODS).chain(leaving.take(RECHECKED_PODS));
-    let workload = fleet.workload;
-    let reliance = Reliance {
-        workload: workload.meta.clone(),
-        kind: workload.kind.clone(),
-        generation: workload.generation,
-        ready_pods: relied_on.map(|member| member.pod.meta.clone()).collect(),
-        or_else: None,
-    };
+    let ready_pods = relied_on.map(|member| member.pod.meta.clone()).collect();
+    let reliance = Reliance { ready_pods, ..Reliance::on(fleet.workload) };
     Release { replaced, finishing, reliance }
 }
 

@@ -146,8 +146,10 @@ impl World {
     }
 
     fn recheck(&self, reliance: &Reliance) -> bool {
-        let is_ready = |seen: &Meta| self.truth.pods.get(&seen.key).is_some_and(|pod| pod.is_ready());
-        self.workload("web").generation == reliance.generation && reliance.ready_pods.iter().all(is_ready)
+        let is_as_seen = |(seen, was_ready): (&Meta, bool)| {
+            self.truth.pods.get(&seen.key).is_some_and(|pod| pod.is_ready() == was_ready)
+        };
+        self.workload("web").generation == reliance.generation && reliance.pods().all(is_as_seen)
     }
 
     fn evict(&mut self, name: &str) -> Result<(), Failure> {

@@ -447,3 +447,49 @@ fn a_pod_that_is_out_of_time_goes_and_a_replacement_that_failed_unheard_is_repor
         assert_eq!(world.said(Reason::CutOffReached), fails);
     }
 }
+
+#[test]
+fn a_controller_manager_that_is_behind_is_waited_for() {
+    let mut world = World::new(&["n1"], &[SURGE]);
+    world.interrupt("notice", spot(120));
+    for second in 0..40 {
+        world.now = World::at(second);
+        world.catch_up();
+        for change in world.startable() {
+            world.submit(&change, true);
+        }
+    }
+    world.run_until(60);
+    assert_eq!(world.moves(), "1: scale 2, 49: evict old1, 49: scale 1");
+}
+
+#[test]
+fn a_pod_that_turned_ready_unheard_is_replaced_first() {
+    let mut world = World::new(&["n1"], &[SURGE]);
+    world.edit_pod("old1", |pod| pod.state = PodState::Unready);
+    world.interrupt("notice", spot(120));
+    world.catch_up();
+    world.startable().iter().for_each(|change| world.submit(change, true));
+    world.edit_pod("old1", |pod| pod.state = PodState::Ready { since: World::at(0) });
+    let evictions =
+        world.startable().into_iter().filter(|change| matches!(change.request, Request::Evict(_)));
+    assert_eq!(evictions.map(|change| world.submit(&change, true)).count(), 1);
+    world.run_until(60);
+    assert_eq!(world.moves(), "0: scale 2, 10: evict old1, 10: scale 1");
+}
+
+#[test]
+fn a_node_that_is_deleted_before_its_pods_does_not_cost_the_replacement() {
+    for (strategy, story) in
+        [("scale", "0: scale 2, 4: evict old1, 4: scale 1"), ("detach", "0: detach old1, 4: evict old1")]
+    {
+        let mut world = World::new(&["n1"], &[SURGE, ("strategy", strategy)]).after(spot(120), 4);
+        let node = world.truth.node("n1").unwrap().meta.clone();
+        world.truth.nodes.remove(&node.key, &node.uid);
+        world.floor = 0;
+        world.run_until(10);
+        assert_eq!((world.moves().as_str(), world.ready_pods()), (story, 1));
+        world.run_until(60);
+        world.assert_no_trace();
+    }
+}
