@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use hyper_timeout::TimeoutConnector;
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -21,6 +22,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(1);
 const PROBES: u32 = 4;
 /// A new connection does better than TCP's ever longer pauses between tries.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The client never retries: a refused eviction must come back to the planner at once.
 pub async fn connect() -> anyhow::Result<Client> {
@@ -36,9 +38,13 @@ pub async fn connect() -> anyhow::Result<Client> {
     tcp.set_keepalive(Some(QUIET_BEFORE_PROBE));
     tcp.set_keepalive_interval(Some(PROBE_EVERY));
     tcp.set_keepalive_retries(Some(PROBES));
-    let https = legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build::<_, Body>(config.rustls_https_connector_with_connector(tcp)?);
+    // No probe is sent while a request is unacknowledged.
+    #[cfg(target_os = "linux")]
+    tcp.set_tcp_user_timeout(Some(QUIET_BEFORE_PROBE + PROBE_EVERY * PROBES));
+    let mut tls = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+    tls.set_connect_timeout(Some(HANDSHAKE_TIMEOUT));
+    let https =
+        legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(tls);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

@@ -48,6 +48,7 @@ struct Shared {
     queued: Pending,
     /// The reasons for dips whose first try has not ended.
     unexplained_dips: Pending,
+    last_dip: Mutex<Option<Instant>>,
     makes_way: watch::Sender<bool>,
     /// Warnings have turns of their own, so that the reason for a dip never queues behind routine.
     turns: [Semaphore; 2],
@@ -62,6 +63,7 @@ impl Events {
             last_seen: Mutex::default(),
             queued: Pending::default(),
             unexplained_dips: Pending::default(),
+            last_dip: Mutex::default(),
             makes_way: watch::Sender::new(false),
             turns,
         }))
@@ -97,8 +99,11 @@ impl Events {
         self.0.makes_way.send_if_modified(|current| std::mem::replace(current, wanted) != wanted);
     }
 
-    pub async fn dips_are_explained(&self) {
-        self.0.unexplained_dips.none().await;
+    /// Gives up when the latest dip is `patience` old, so that a backlog delays evictions once and not one by one.
+    pub async fn dips_are_explained(&self, patience: Duration) {
+        let last = *self.0.last_dip.lock().unwrap_or_else(PoisonError::into_inner);
+        let left = last.map_or(Duration::ZERO, |last| patience.saturating_sub(last.elapsed()));
+        let _ = timeout(left, self.0.unexplained_dips.none()).await;
     }
 
     pub async fn flush(&self) {
@@ -118,7 +123,10 @@ impl Events {
             return;
         }
         let (shared, awaited, at) = (self.0.clone(), self.await_more(), Timestamp::now());
-        let first_try = Reason::DIPS.contains(&reason).then(|| self.0.unexplained_dips.add());
+        let first_try = Reason::DIPS.contains(&reason).then(|| {
+            *self.0.last_dip.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+            self.0.unexplained_dips.add()
+        });
         tokio::spawn(async move {
             let _awaited = awaited;
             let _turn = shared.turns[usize::from(reason.is_warning())].acquire().await;

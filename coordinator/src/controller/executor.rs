@@ -62,6 +62,9 @@ impl Executor {
             if plan.changes.is_empty() && running.is_empty() && is_finished() {
                 return;
             }
+            if self.cache.read(|snapshot| snapshot.unsaved_dips != plan.unsaved_dips) {
+                self.cache.update(|snapshot| snapshot.unsaved_dips = plan.unsaved_dips);
+            }
             self.events.record_standing(plan.notes);
             ledger.retry_evictions_in(&self.cache.take_opened_budgets());
 

@@ -59,9 +59,9 @@ fn places(pace: Pace, pressed_for: Option<Duration>) -> usize {
     match (pace, pressed_for) {
         (Pace::Hook, _) => 64,
         (Pace::Pressing, _) | (Pace::Routine, None) => 48,
-        (Pace::Report, None) => 8,
+        (Pace::Tidying | Pace::Report, None) => 8,
         (_, Some(time)) if time < HEAD_START => 0,
-        (Pace::Routine | Pace::Report, Some(_)) => 2,
+        (Pace::Routine | Pace::Tidying | Pace::Report, Some(_)) => 2,
     }
 }
 
@@ -103,7 +103,13 @@ impl Ledger {
     ) -> Vec<Change> {
         let mut busy: HashSet<_> = self.running.values().map(|running| running.lane.clone()).collect();
         let mut taken = BTreeMap::<Pace, usize>::new();
-        self.running.values().for_each(|running| *taken.entry(running.pace).or_default() += 1);
+        // A hung write must not stop a trickle.
+        let counts = |running: &&Running| {
+            matches!(running.pace, Pace::Pressing | Pace::Hook)
+                || !self.is_pressed()
+                || now < running.began + HUNG_AFTER
+        };
+        self.running.values().filter(counts).for_each(|running| *taken.entry(running.pace).or_default() += 1);
         let pressed_for = self.pressed_since.map(|since| now - since);
         let mut starting = Vec::new();
         for change in changes {
@@ -188,6 +194,10 @@ mod tests {
         (0..count).map(move |index| Change::new(&meta(&format!("{prefix}{index}")), Request::Evict(None)))
     }
 
+    fn routine(change: Change) -> Change {
+        change.at(Pace::Routine)
+    }
+
     fn admitted(ledger: &mut Ledger, changes: &[Change], now: Instant) -> Vec<String> {
         let (starting, _) = ledger.admit(changes.to_vec(), now);
         starting.iter().map(|change| change.subject.uid.to_string()).collect()
@@ -196,7 +206,7 @@ mod tests {
     #[test]
     fn routine_makes_way_then_trickles_and_does_not_wait_for_a_hung_write() {
         let (ledger, start) = (&mut Ledger::default(), Instant::now());
-        let plan: Vec<_> = evictions("plain", 60).map(Change::routine).chain(evictions("due", 1)).collect();
+        let plan: Vec<_> = evictions("plain", 60).map(routine).chain(evictions("due", 1)).collect();
         let (starting, wake) = ledger.admit(plan.clone(), start);
         assert_eq!((starting.len(), starting[0].subject.uid.as_str()), (1, "due0"));
         assert_eq!(wake, Some(start + HEAD_START));
@@ -207,7 +217,7 @@ mod tests {
     #[test]
     fn a_pressing_write_finds_a_place_however_much_routine_is_running() {
         let (ledger, now) = (&mut Ledger::default(), Instant::now());
-        let mut plan: Vec<_> = evictions("plain", 500).map(Change::routine).collect();
+        let mut plan: Vec<_> = evictions("plain", 500).map(routine).collect();
         assert_eq!(admitted(ledger, &plan, now).len(), 48);
         plan.extend(evictions("due", 2));
         assert_eq!(admitted(ledger, &plan, now), ["due0", "due1"]);
@@ -218,7 +228,7 @@ mod tests {
         let (ledger, now) = (&mut Ledger::default(), Instant::now());
         let in_lane = |change: Change| change.in_lane_of(&meta("web"));
         let plan: Vec<_> =
-            evictions("first", 1).map(Change::routine).chain(evictions("then", 1)).map(in_lane).collect();
+            evictions("first", 1).map(routine).chain(evictions("then", 1)).map(in_lane).collect();
         assert_eq!(admitted(ledger, &plan, now), ["first0"]);
         assert_eq!(admitted(ledger, &plan[1..], now), [""; 0]);
         ledger.end(plan[0].clone(), None, now);

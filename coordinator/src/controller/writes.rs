@@ -284,7 +284,7 @@ impl Writer {
         }
         // Once the pod is gone, no later leader could say why it went without a replacement.
         if reliance.is_none_or(|reliance| reliance.or_else.is_some()) {
-            let _ = timeout(OVERDUE_PATIENCE, self.events.dips_are_explained()).await;
+            self.events.dips_are_explained(OVERDUE_PATIENCE).await;
         }
         let params = EvictParams { delete_options: Some(only_this(pod)), ..EvictParams::default() };
         match self.pods(pod).evict(&pod.key.name, &params).await {

@@ -37,8 +37,10 @@ pub enum Lane {
 pub enum Pace {
     /// Time that a replacement needs to start, or a pod to stop.
     Pressing,
-    /// Nothing, within seconds.
+    /// Little, within seconds: the eviction of a pod that waits for nothing.
     Routine,
+    /// Only how long a trace stays.
+    Tidying,
     /// Only how fresh a status is.
     Report,
     /// It waits on an app, and not on the API server.
@@ -157,14 +159,14 @@ impl Change {
         let pace = match request.step() {
             Step::CallHook => Pace::Hook,
             Step::SaveStatus | Step::DeleteInterruption => Pace::Report,
-            Step::DeleteSurge | Step::ReleaseFields => Pace::Routine,
+            Step::DeleteSurge | Step::ReleaseFields => Pace::Tidying,
             _ => Pace::Pressing,
         };
         Self { subject: subject.clone(), request, lane, pace, notes: Vec::new() }
     }
 
-    pub fn routine(self) -> Self {
-        Self { pace: Pace::Routine, ..self }
+    pub fn at(self, pace: Pace) -> Self {
+        Self { pace, ..self }
     }
 
     pub fn in_lane_of(self, workload: &Meta) -> Self {

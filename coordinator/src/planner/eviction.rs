@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Change, Note, Plan, Reason, Reliance, Request,
+    Change, Note, Pace, Plan, Reason, Reliance, Request,
     departure::{self, Departure, Departures, Overdue, Stage},
     surge::{Surges, Verdict},
     tell,
@@ -174,7 +174,7 @@ fn evict(view: &View, departure: &Departure, surges: &Surges, plan: &mut Plan) -
     plan.changes.push(match reliance {
         _ if departure.overdue.is_some() => change,
         Some(reliance) => change.in_lane_of(&reliance.workload),
-        None => change.routine(),
+        None => change.at(Pace::Routine),
     });
 
     let Some(setback) = view.snapshot.setback(&pod.meta.uid, Step::Evict).filter(|setback| setback.refused)

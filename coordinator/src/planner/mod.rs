@@ -34,7 +34,7 @@ use view::View;
 use crate::{
     config::Config,
     settings::Treatment,
-    snapshot::{Pod, Snapshot, Tag},
+    snapshot::{Dip, Pod, Snapshot, Tag},
 };
 
 #[derive(Debug, Default)]
@@ -43,6 +43,8 @@ pub struct Plan {
     pub changes: Vec<Change>,
     /// What is worth an Event for as long as it holds. The same note comes again in later plans.
     pub notes: Vec<Note>,
+    /// For the next snapshot.
+    pub unsaved_dips: Vec<Dip>,
     /// When the plan changes even if the cluster does not.
     pub wake: Option<Timestamp>,
 }

@@ -20,7 +20,7 @@ use crate::{
         Action, Condition, ConditionStatus, InterruptionStatus, Phase, PodProgress, TimelineEntry,
         WorkloadProgress,
     },
-    snapshot::{Node, Tag},
+    snapshot::{Dip, Node, Tag},
     time::Moment,
 };
 
@@ -43,6 +43,8 @@ pub fn report(
     let mut changes = Vec::new();
     for case in cases {
         let mut report = Report::begin(view, case);
+        let is_its = |dip: &&Dip| dip.interruption == case.interruption.meta.uid;
+        view.snapshot.unsaved_dips.iter().filter(is_its).for_each(|dip| report.add_dip(dip.clone()));
         if let (Standing::Active { .. }, Some(node)) = (&case.standing, case.node) {
             let concerned =
                 |departure: &&Departure| case.pod.is_none_or(|pod| pod.meta.uid == departure.pod.meta.uid);
@@ -52,6 +54,7 @@ pub fn report(
             report.note_dips(&remaining, &plan.notes);
             report.progress(node, &remaining, surges);
         }
+        plan.unsaved_dips.append(&mut report.new_dips);
         changes.extend(report.finish());
     }
     // Statuses that keep changing must not crowd out a milestone, or one that was written long ago.
@@ -100,12 +103,14 @@ struct Report<'r, 'a> {
     before: InterruptionStatus,
     status: InterruptionStatus,
     notes: Vec<Note>,
+    new_dips: Vec<Dip>,
 }
 
 impl<'r, 'a> Report<'r, 'a> {
     fn begin(view: &'r View<'a>, case: &'r Case<'a>) -> Self {
         let before = case.interruption.status.clone().unwrap_or_default();
-        let mut report = Self { view, case, status: before.clone(), before, notes: Vec::new() };
+        let mut report =
+            Self { view, case, status: before.clone(), before, notes: Vec::new(), new_dips: Vec::new() };
         let (spec, status) = (&case.interruption.spec, &mut report.status);
         status.action = Some(case.action);
         status.dry_run = view.config.dry_run;
@@ -253,11 +258,19 @@ impl<'r, 'a> Report<'r, 'a> {
             if !remaining.iter().any(|(departure, _)| concerns(departure)) {
                 continue;
             }
-            let dip = format!("{} {}: {}", note.kind, note.key, note.reason);
-            if self.status.dips.len() < MAX_LISTED_PODS && !self.status.dips.contains(&dip) {
-                self.log(format!("{} {}: {}", note.kind, note.key, note.message));
-                self.status.dips.push(dip);
-            }
+            self.add_dip(Dip {
+                interruption: self.case.interruption.meta.uid.clone(),
+                entry: format!("{} {}: {}", note.kind, note.key, note.reason),
+                line: format!("{} {}: {}", note.kind, note.key, note.message),
+            });
+        }
+    }
+
+    fn add_dip(&mut self, dip: Dip) {
+        if self.status.dips.len() < MAX_LISTED_PODS && !self.status.dips.contains(&dip.entry) {
+            self.log(dip.line.clone());
+            self.status.dips.push(dip.entry.clone());
+            self.new_dips.push(dip);
         }
     }
 

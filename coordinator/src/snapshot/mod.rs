@@ -40,6 +40,8 @@ pub struct Snapshot {
     pub namespaces: Table<Namespace>,
     /// How the last attempt at a step went, where it did not succeed.
     pub setbacks: BTreeMap<(Uid, Step), Setback>,
+    /// What the last plan could not store yet. Once a pod is evicted, nothing else shows that it had no replacement.
+    pub unsaved_dips: Vec<Dip>,
     /// The pod that is doing the planning.
     pub own_pod: Option<Key>,
 }
@@ -98,6 +100,14 @@ pub struct Setback {
     pub refused: bool,
     /// When the attempts began to fail.
     pub since: Timestamp,
+}
+
+/// An entry for an interruption's `status.dips`, and its line for the timeline.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dip {
+    pub interruption: Uid,
+    pub entry: String,
+    pub line: String,
 }
 
 impl Snapshot {

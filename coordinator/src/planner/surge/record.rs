@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{GaveUp, ReplacedPod, Strategy, Surge, SurgeSpec},
-    planner::{Change, Note, Reason, Request, view::View},
+    planner::{Change, Note, Pace, Reason, Request, view::View},
     snapshot::{Snapshot, Step, Whole, Workload},
     time::Moment,
 };
@@ -229,7 +229,7 @@ pub fn store(view: &View, fleet: &Fleet, record: &SurgeSpec, idle: bool) -> Opti
         });
         let surge = Surge { metadata: stored.metadata.clone(), spec: record.clone() };
         let change = Change::new(&workload.meta, Request::SaveSurge(surge.into())).noting(switched);
-        if only_confirms_scale(&stored.spec, record) { change.routine() } else { change }
+        if only_confirms_scale(&stored.spec, record) { change.at(Pace::Tidying) } else { change }
     })
 }
 

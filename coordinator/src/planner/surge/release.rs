@@ -221,6 +221,11 @@ pub fn pass_verdicts(
         waiting = (!done_waiting)
             .then(|| Awaited::Replacement.because(format!("undoing the surge, as {}", gave_up.reason)));
     }
+    let is_short = count(fleet.members.iter().filter(|member| member.serving)) < fleet.desired(record);
+    for pod in release.finishing.iter().filter(|pod| is_short && view.snapshot.node_of(pod).is_none()) {
+        let message = format!("Its node is gone, so pod {} goes before a replacement is Ready", pod.name());
+        plan.notes.push(Note::on_workload(workload, Reason::CutOffReached, message).once_for(&pod.meta.uid));
+    }
     for (Member { pod, .. }, _) in fleet.ready_movers() {
         let verdict = if release.replaces(pod) && record.gave_up.is_none() {
             let note = Note::on_workload(

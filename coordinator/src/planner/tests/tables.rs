@@ -486,10 +486,21 @@ fn a_node_that_is_deleted_before_its_pods_does_not_cost_the_replacement() {
         let mut world = World::new(&["n1"], &[SURGE, ("strategy", strategy)]).after(spot(120), 4);
         let node = world.truth.node("n1").unwrap().meta.clone();
         world.truth.nodes.remove(&node.key, &node.uid);
-        world.floor = 0;
         world.run_until(10);
         assert_eq!((world.moves().as_str(), world.ready_pods()), (story, 1));
         world.run_until(60);
         world.assert_no_trace();
     }
+}
+
+#[test]
+fn a_dip_reaches_the_status_although_the_eviction_goes_first() {
+    let mut world = World::new(&["n1"], &[SURGE]).with(|world| world.start_up = None).after(spot(120), 86);
+    world.now = World::at(87);
+    let eviction = world.startable().into_iter().find(|change| matches!(change.request, Request::Evict(_)));
+    world.submit(&eviction.unwrap(), true);
+    world.run_until(100);
+    let status = world.truth.interruptions.iter().next().unwrap().status.as_ref().unwrap();
+    assert_eq!(status.dips, ["Deployment ns/web: CutOffReached"]);
+    assert_eq!(world.cache.unsaved_dips, []);
 }

@@ -184,15 +184,15 @@ impl World {
     }
 
     pub fn catch_up(&mut self) {
-        let setbacks = std::mem::take(&mut self.cache.setbacks);
-        self.cache = self.truth.clone();
-        self.cache.setbacks = setbacks;
+        let before = std::mem::replace(&mut self.cache, self.truth.clone());
+        (self.cache.setbacks, self.cache.unsaved_dips) = (before.setbacks, before.unsaved_dips);
         self.inform_replica_set();
     }
 
     pub fn plan(&mut self) -> Plan {
         let mut plan = planner::plan(&self.cache, &self.config, self.now);
         assert!(plan.wake.is_none_or(|wake| wake > self.now), "it would plan again without pause");
+        self.cache.unsaved_dips = std::mem::take(&mut plan.unsaved_dips);
         for note in std::mem::take(&mut plan.notes) {
             if !self.notes.contains(&note) {
                 self.notes.push(note);
