@@ -104,8 +104,9 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Bench { benchmark } => {
             // Before sudo, so that the user owns it.
             std::fs::create_dir_all(bench::folder(&host))?;
+            prepare(&host).await?;
             for benchmark in benchmark.map_or_else(bench::Benchmark::all, |one| vec![one]) {
-                on_new_cluster(&host, async |cluster| benchmark.run(cluster).await).await?;
+                benchmark.run(&host).await?;
             }
         }
         Command::Test { filters, list: true, .. } => {
@@ -127,9 +128,8 @@ async fn run(command: Command) -> Result<ExitCode> {
                 tools::fetch_prometheus(&host).await?;
             }
             prepare(&host).await?;
-            // Scenarios mostly wait, so there can be more clusters than cores.
-            let by_cores = std::thread::available_parallelism().map_or(1, |cores| (cores.get() + 1).min(6));
-            let jobs = jobs.map_or(if filters.is_empty() { by_cores } else { 1 }, NonZeroUsize::get);
+            let jobs =
+                jobs.map_or(if filters.is_empty() { runner::jobs_by_cores() } else { 1 }, NonZeroUsize::get);
             return runner::test(&host, scenarios, jobs).await;
         }
         Command::Images => {

@@ -7,6 +7,7 @@ pub mod clouds;
 mod cluster;
 mod demo;
 mod drainers;
+mod faults;
 pub mod harness;
 mod host;
 mod images;

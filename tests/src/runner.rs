@@ -35,6 +35,11 @@ pub async fn with_clusters<T>(
     down.map(|_| value)
 }
 
+/// Scenarios mostly wait, so there can be more clusters than cores.
+pub fn jobs_by_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() + 1).min(6))
+}
+
 /// Not its path, where a build may have put another by now.
 pub fn this_program() -> String {
     format!("/proc/{}/exe", std::process::id())

@@ -1,18 +1,24 @@
 //! `cargo lab bench`. Each benchmark prints a Markdown table, and saves it under `target/bench`.
 
+mod campaign;
 mod chart;
 pub mod churn;
+mod idle;
 mod overhead;
+mod scale;
 mod uptime;
 
 use std::fs;
+use std::process::Stdio;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use serde::de::DeserializeOwned;
 
 use crate::cluster::Cluster;
+use crate::harness::Lab;
 use crate::host::Host;
-use crate::host::shell::Run;
 use crate::product::IS_RELEASE;
+use crate::runner;
 
 #[derive(clap::Subcommand)]
 pub enum Benchmark {
@@ -20,8 +26,14 @@ pub enum Benchmark {
     Uptime(uptime::Sweep),
     /// The time that predrain itself takes over each step
     Overhead(overhead::Options),
+    /// The memory and CPU of each program while nothing happens
+    Idle,
+    /// The controller among thousands of pods, and when many nodes go at once
+    Scale(scale::Options),
     /// The controller's memory and metric series as thousands of nodes come and go
     Churn(churn::Options),
+    /// Whether the promises hold under seeded faults
+    Faults(campaign::Options),
 }
 
 /// A part of a benchmark that needs a clean cluster, and so a process, of its own.
@@ -29,7 +41,10 @@ pub enum Benchmark {
 pub enum Round {
     Uptime(uptime::Round),
     Overhead(overhead::Options),
+    Idle,
+    Scale(scale::Size),
     Churn(churn::Options),
+    Faults(Vec<u64>),
 }
 
 impl Benchmark {
@@ -37,54 +52,86 @@ impl Benchmark {
         vec![
             Self::Uptime(uptime::Sweep::default()),
             Self::Overhead(overhead::Options::default()),
+            Self::Idle,
+            Self::Scale(scale::Options::default()),
             Self::Churn(churn::Options::default()),
+            Self::Faults(campaign::Options::default()),
         ]
     }
 
-    pub async fn run(&self, cluster: &Cluster) -> Result<()> {
+    pub async fn run(&self, host: &Host) -> Result<()> {
         if !IS_RELEASE {
             println!("This is a debug build. Its figures are not those of the product.");
         }
-        let host = &cluster.host;
         match self {
             Self::Uptime(sweep) => {
                 let mut results = Vec::new();
                 for round in sweep.rounds() {
                     println!("Uptime: {}", round.title());
-                    results.push((round.clone(), Round::Uptime(round).measure(cluster).await?));
+                    results.push((round.clone(), Round::Uptime(round).measure(host).await?));
+                    // The sweep is long, and a later failure must not lose its rounds.
+                    fs::write(folder(host).join("uptime.md"), uptime::tables(&results))?;
+                    fs::write(folder(host).join("uptime.svg"), chart::draw(&results[0].0, &results[0].1))?;
                 }
-                println!("\n{}", save(host, "uptime.md", uptime::tables(&results))?);
-                if let Some((round, rows)) = results.first() {
-                    save(host, "uptime.svg", chart::draw(round, rows))?;
-                }
+                publish(host, "uptime.md", uptime::tables(&results))
             }
             Self::Overhead(options) => {
                 println!("Overhead: {} notices", options.samples);
-                let samples = Round::Overhead(options.clone()).measure(cluster).await?;
-                println!("\n{}", save(host, "overhead.md", overhead::table(&samples))?);
+                let samples = Round::Overhead(options.clone()).measure(host).await?;
+                publish(host, "overhead.md", overhead::table(&samples))
+            }
+            Self::Idle => {
+                println!("Idle: one minute");
+                publish(host, "idle.md", Round::Idle.measure(host).await?)
+            }
+            Self::Scale(options) => {
+                let mut results = Vec::new();
+                for size in options.sizes() {
+                    println!("Scale: {} nodes", size.nodes);
+                    results.push((size, Round::Scale(size).measure(host).await?));
+                }
+                publish(host, "scale.md", scale::table(&results))
             }
             Self::Churn(options) => {
                 println!("Churn: {} node lifetimes", options.lifetimes);
-                let samples: Vec<_> = Round::Churn(options.clone()).measure(cluster).await?;
-                println!("\n{}", save(host, "churn.md", churn::table(&samples))?);
+                let samples: Vec<_> = Round::Churn(options.clone()).measure(host).await?;
+                publish(host, "churn.md", churn::table(&samples))
+            }
+            Self::Faults(options) => {
+                let outcomes = campaign::run(host, options).await?;
+                publish(host, "faults.md", campaign::table(&outcomes))?;
+                campaign::ensure_all_passed(&outcomes)
             }
         }
-        Ok(())
     }
 }
 
 impl Round {
-    async fn measure<T: serde::de::DeserializeOwned>(&self, cluster: &Cluster) -> Result<T> {
-        let round = serde_json::to_string(self)?;
-        Ok(serde_json::from_str(&crate::runner::inside(cluster).args(["round", &round]).run().await?)?)
+    async fn measure<T: DeserializeOwned>(&self, host: &Host) -> Result<T> {
+        let cluster = Cluster::temporary(host);
+        runner::with_clusters(host, std::slice::from_ref(&cluster), self.measure_on(&cluster)).await
+    }
+
+    /// Starts the cluster afresh.
+    async fn measure_on<T: DeserializeOwned>(&self, cluster: &Cluster) -> Result<T> {
+        cluster.stop().await?;
+        cluster.up().await?;
+        let mut worker = runner::inside(cluster);
+        worker.args(["round", &serde_json::to_string(self)?]).stdout(Stdio::piped());
+        let output = worker.spawn()?.wait_with_output().await?;
+        ensure!(output.status.success(), "the benchmark failed");
+        Ok(serde_json::from_slice(&output.stdout)?)
     }
 
     /// The worker's side of `measure`.
-    pub async fn play(&self, lab: &crate::harness::Lab) -> Result<String> {
+    pub async fn play(&self, lab: &Lab) -> Result<String> {
         Ok(match self {
             Self::Uptime(round) => serde_json::to_string(&round.play(lab).await?)?,
             Self::Overhead(options) => serde_json::to_string(&overhead::play(lab, options).await?)?,
+            Self::Idle => serde_json::to_string(&idle::play(lab).await?)?,
+            Self::Scale(size) => serde_json::to_string(&scale::play(lab, *size).await?)?,
             Self::Churn(options) => serde_json::to_string(&churn::play(lab, options).await?)?,
+            Self::Faults(seeds) => serde_json::to_string(&campaign::play(lab, seeds).await?)?,
         })
     }
 }
@@ -93,7 +140,7 @@ pub fn folder(host: &Host) -> std::path::PathBuf {
     host.target().join("bench")
 }
 
-fn save(host: &Host, name: &str, content: String) -> Result<String> {
-    fs::write(folder(host).join(name), &content)?;
-    Ok(content)
+fn publish(host: &Host, name: &str, content: String) -> Result<()> {
+    println!("\n{content}");
+    Ok(fs::write(folder(host).join(name), content)?)
 }

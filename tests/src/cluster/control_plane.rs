@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{CONTROL, Cluster, User};
 use crate::harness::wait::until;
@@ -43,26 +43,35 @@ pub async fn start(cluster: &Cluster) -> Result<()> {
         if [ -d bridge ]; then echo 0 >bridge/bridge-nf-call-iptables; fi";
     cluster.command_on("control", "sh").args(["-ec", forward]).run().await?;
 
-    let launch = |program: &str, flags: &str| {
-        let mut command = cluster.command_on("control", "setsid");
-        command.arg(program).args(flags.split_whitespace()).current_dir(cluster.folder()).env("GOGC", "200");
-        cluster.daemon(program).start(&mut command)
-    };
     // This etcd can't be asked for progress. Unless it reports often, a new watch ends in a 504.
-    launch(
-        "etcd",
-        &format!(
-            "--data-dir {} --listen-peer-urls http://127.0.0.1:2380 --listen-client-urls http://127.0.0.1:2379
-             --advertise-client-urls http://127.0.0.1:2379 --experimental-watch-progress-notify-interval 700ms",
-            etcd_folder(cluster).display()
-        ),
-    )?;
+    let flags = format!(
+        "--data-dir {} --listen-peer-urls http://127.0.0.1:2380 --listen-client-urls http://127.0.0.1:2379
+         --advertise-client-urls http://127.0.0.1:2379 --experimental-watch-progress-notify-interval 700ms",
+        etcd_folder(cluster).display()
+    );
+    cluster.launch("etcd", &flags)?;
     fs::write(cluster.folder().join("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
-    let uncached = UNCACHED.split_whitespace().map(|name| format!("{name}#0")).collect::<Vec<_>>().join(",");
-    // Aggregator routing sends webhook calls to pod addresses: this host runs no kube-proxy.
-    launch(
-        "kube-apiserver",
-        &format!(
+    cluster.start_api_server().await?;
+    cluster.start_controller_manager("")?;
+    cluster.launch("kube-scheduler", &cluster.client_flags())
+}
+
+impl Cluster {
+    /// Kills one of `DAEMONS`.
+    pub async fn kill_daemon(&self, name: &str) -> Result<()> {
+        self.daemon(name).kill().await
+    }
+
+    pub fn daemon_process(&self, name: &str) -> Result<u32> {
+        Ok(self.daemon(name).pid().with_context(|| format!("{name} does not run"))?.try_into()?)
+    }
+
+    /// Returns once it is ready.
+    pub async fn start_api_server(&self) -> Result<()> {
+        let uncached =
+            UNCACHED.split_whitespace().map(|name| format!("{name}#0")).collect::<Vec<_>>().join(",");
+        // Aggregator routing sends webhook calls to pod addresses: this host runs no kube-proxy.
+        let flags = format!(
             "--etcd-servers http://127.0.0.1:2379 --advertise-address {CONTROL} --tls-cert-file tls.crt
              --tls-private-key-file tls.key --token-auth-file tokens.csv --authorization-mode RBAC
              --service-account-key-file sa.pub --service-account-signing-key-file sa.key
@@ -70,26 +79,35 @@ pub async fn start(cluster: &Cluster) -> Result<()> {
              --allow-privileged --kubelet-preferred-address-types InternalIP --enable-aggregator-routing
              --enable-admission-plugins OwnerReferencesPermissionEnforcement --watch-cache-sizes {uncached}
              --audit-policy-file audit-policy.yaml --audit-log-path audit.log --audit-log-maxsize 100000"
-        ),
-    )?;
-    until("the API server", async || {
-        let alive =
-            ["etcd", "kube-apiserver"].iter().try_for_each(|name| cluster.daemon(name).ensure_running());
-        if alive.is_ok() {
-            tokio::time::sleep(std::time::Duration::from_millis(400)).await;
-            cluster.command_on("control", "kubectl").args(["get", "--raw", "/readyz"]).run().await?;
-        }
-        Ok(alive)
-    })
-    .await??;
+        );
+        self.launch("kube-apiserver", &flags)?;
+        until("the API server", async || {
+            let alive =
+                ["etcd", "kube-apiserver"].iter().try_for_each(|name| self.daemon(name).ensure_running());
+            if alive.is_ok() {
+                tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+                self.command_on("control", "kubectl").args(["get", "--raw", "/readyz"]).run().await?;
+            }
+            Ok(alive)
+        })
+        .await?
+    }
 
-    let common = format!(
-        "--kubeconfig {} --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 400",
-        cluster.kubeconfig(User::Kubernetes).display()
-    );
-    launch(
-        "kube-controller-manager",
-        &format!("{common} --root-ca-file ca.crt --service-account-private-key-file sa.key"),
-    )?;
-    launch("kube-scheduler", &common)
+    pub fn start_controller_manager(&self, more_flags: &str) -> Result<()> {
+        let keys = "--root-ca-file ca.crt --service-account-private-key-file sa.key";
+        self.launch("kube-controller-manager", &format!("{} {keys} {more_flags}", self.client_flags()))
+    }
+
+    fn client_flags(&self) -> String {
+        format!(
+            "--kubeconfig {} --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 400",
+            self.kubeconfig(User::Kubernetes).display()
+        )
+    }
+
+    fn launch(&self, program: &str, flags: &str) -> Result<()> {
+        let mut command = self.command_on("control", "setsid");
+        command.arg(program).args(flags.split_whitespace()).current_dir(self.folder()).env("GOGC", "200");
+        self.daemon(program).start(&mut command)
+    }
 }

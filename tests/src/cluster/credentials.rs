@@ -1,10 +1,13 @@
 //! A cluster's keys, tokens and kubeconfigs.
 
 use std::fs;
+use std::sync::Arc;
 
 use anyhow::Result;
 use base64::Engine;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 
 use super::{CONTROL, Cluster};
@@ -27,6 +30,22 @@ impl User {
             Self::Harness => "harness",
             Self::Kubernetes => "kubernetes",
         }
+    }
+}
+
+impl Cluster {
+    /// Serves under the API server's certificate, which all of the cluster trusts.
+    pub fn tls_acceptor(&self) -> Result<tokio_rustls::TlsAcceptor> {
+        let file = |name| self.folder().join(name);
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(
+                vec![CertificateDer::from_pem_file(file("tls.crt"))?],
+                PrivateKeyDer::from_pem_file(file("tls.key"))?,
+            )?;
+        Ok(Arc::new(tls).into())
     }
 }
 

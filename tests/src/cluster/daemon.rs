@@ -54,7 +54,9 @@ impl Daemon {
         let Some(pid) = self.pid() else { return Ok(()) };
         os::kill(pid);
         until_within(Duration::from_secs(30), &format!("process {pid} to end"), async || {
-            ensure!(!self.is_running(), "it still runs");
+            // The first thread can be a zombie while others still hold the ports.
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+            ensure!(!self.is_running() && threads <= 1, "it still runs");
             Ok(())
         })
         .await

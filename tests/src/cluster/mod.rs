@@ -17,8 +17,9 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use tokio::process::Command;
 
+pub use self::control_plane::DAEMONS;
 pub use self::credentials::User;
-pub use self::node::node_address;
+pub use self::node::{node_address, pod_network};
 use crate::host::shell::Run;
 use crate::host::{Host, lock, os, random_hex, sha256};
 
@@ -105,7 +106,7 @@ impl Cluster {
 
     /// Ends all of the cluster, however much of it was started, and leaves only the claim in its folder.
     pub async fn stop(&self) -> Result<()> {
-        for daemon in NODES.iter().chain(&control_plane::DAEMONS) {
+        for daemon in NODES.iter().chain(&DAEMONS) {
             self.daemon(daemon).kill().await?;
         }
         for host in NODES.iter().chain(&["control"]) {
@@ -130,7 +131,7 @@ impl Cluster {
     }
 
     pub fn is_running(&self) -> bool {
-        control_plane::DAEMONS.iter().all(|daemon| self.daemon(daemon).is_running())
+        DAEMONS.iter().all(|daemon| self.daemon(daemon).is_running())
     }
 
     /// A command that knows this cluster and nothing of the user's: no kubeconfig, proxy or cloud account.

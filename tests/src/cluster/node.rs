@@ -22,8 +22,12 @@ pub fn node_address(node: &str) -> Result<Ipv4Addr> {
     Ok(Ipv4Addr::new(10, 200, 0, 10 + number(node)?))
 }
 
+pub fn pod_network(node: &str) -> Result<String> {
+    Ok(format!("10.244.{}.0/24", number(node)?))
+}
+
 fn route_to_pods(node: &str) -> Result<String> {
-    Ok(format!("route replace 10.244.{}.0/24 via {}", number(node)?, node_address(node)?))
+    Ok(format!("route replace {} via {}", pod_network(node)?, node_address(node)?))
 }
 
 impl Cluster {
@@ -143,7 +147,7 @@ impl Cluster {
         let network = json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": {
             "type": "host-local",
             "dataDir": "/run/ipam",
-            "subnet": format!("10.244.{}.0/24", number(node)?),
+            "subnet": pod_network(node)?,
             "routes": [{"dst": "0.0.0.0/0"}],
         }}]});
         fs::write(folder.join("cni/10-lab.conflist"), network.to_string())?;

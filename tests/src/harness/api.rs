@@ -160,8 +160,18 @@ impl Api {
 
     /// Any request. The body of a PATCH is a merge patch.
     pub async fn request(&self, method: &str, path: &str, body: &Value) -> Result<Answer> {
-        let content = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        self.send(method, path, content, body).await
+        self.send(method, path, content_type(method), body).await
+    }
+
+    /// A write whose answer is not worth decoding, unless it is a refusal.
+    pub(crate) async fn write(&self, method: &str, path: &str, body: String) -> Result<()> {
+        let request = (http::Request::builder().method(method).uri(path))
+            .header("content-type", content_type(method))
+            .header("accept", "application/vnd.kubernetes.protobuf");
+        let response = self.client.send(request.body(body.into_bytes().into())?).await?;
+        let (status, answer) = (response.status(), response.into_body().collect().await?.to_bytes());
+        ensure!(status.is_success(), "{method} {path}: {status} {}", String::from_utf8_lossy(&answer));
+        Ok(())
     }
 
     async fn send(&self, method: &str, path: &str, content: &str, body: &Value) -> Result<Answer> {
@@ -228,6 +238,10 @@ impl Resource {
     fn path(&self, namespace: &str, name: &str) -> String {
         resource_path(&self.api_version, if self.namespaced { namespace } else { "" }, &self.plural, name)
     }
+}
+
+fn content_type(method: &str) -> &'static str {
+    if method == "PATCH" { "application/merge-patch+json" } else { "application/json" }
 }
 
 pub fn resource_path(api_version: &str, namespace: &str, plural: &str, name: &str) -> String {

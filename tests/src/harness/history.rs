@@ -1,6 +1,6 @@
 //! Every version of the objects that matter, recorded from watches.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
@@ -50,6 +50,7 @@ pub struct PowerCut {
 pub struct History {
     changes: Arc<Mutex<Vec<Change>>>,
     power_cuts: Arc<Mutex<Vec<PowerCut>>>,
+    watches: Arc<Mutex<Vec<tokio::task::AbortHandle>>>,
 }
 
 impl History {
@@ -65,7 +66,7 @@ impl History {
             if !api_version.starts_with("predrain.dev") {
                 listed?;
             }
-            tokio::spawn(watch.run());
+            history.watches.lock().unwrap().push(tokio::spawn(watch.run()).abort_handle());
         }
         Ok(history)
     }
@@ -95,6 +96,16 @@ impl History {
             .lock()
             .unwrap()
             .retain(|change| !namespaces.iter().any(|it| it == change.object.namespace()));
+    }
+
+    pub(crate) fn stop(&self) {
+        self.watches.lock().unwrap().iter().for_each(|watch| watch.abort());
+    }
+
+    pub(crate) fn keep_only_the_present(&self) {
+        let mut changes = self.changes.lock().unwrap();
+        *changes = present(&changes);
+        self.power_cuts.lock().unwrap().clear();
     }
 
     pub fn power_cuts(&self) -> Vec<PowerCut> {
@@ -135,6 +146,12 @@ impl History {
     }
 }
 
+/// The last version of each object that still exists.
+fn present(changes: &[Change]) -> Vec<Change> {
+    let last: HashMap<_, _> = changes.iter().map(|change| (change.object.uid(), change)).collect();
+    last.into_values().filter(|change| !change.deleted).cloned().collect()
+}
+
 struct Watch {
     api: Api,
     history: History,
@@ -157,6 +174,19 @@ impl Watch {
         let known: HashSet<_> = self.history.changes().iter().map(|change| change.revision).collect();
         for object in list.items("/items").iter().filter(|object| !known.contains(&object.revision())) {
             self.push(object.clone(), false);
+        }
+        // What went while the watch was down.
+        let listed: HashSet<_> = list.items("/items").iter().map(Object::uid).collect();
+        let mut changes = self.history.changes.lock().unwrap();
+        for last in present(&changes) {
+            if last.resource == self.resource && !listed.contains(last.object.uid()) {
+                changes.push(Change {
+                    revision: list.revision(),
+                    at: Timestamp::now(),
+                    deleted: true,
+                    ..last
+                });
+            }
         }
         Ok(*self.from.insert(list.revision()))
     }

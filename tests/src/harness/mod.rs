@@ -12,6 +12,7 @@ pub(crate) mod release;
 mod reports;
 mod reset;
 pub(crate) mod steps;
+pub mod usage;
 pub mod wait;
 pub mod workload;
 
@@ -20,6 +21,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use futures::future::LocalBoxFuture;
+use kube::config::AuthInfo;
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -98,8 +100,8 @@ impl Scenario {
 pub struct Lab {
     api: Api,
     /// Acts as the harness, so that it stays out of the audit log.
-    own_api: Api,
-    cluster: Cluster,
+    pub(crate) own_api: Api,
+    pub(crate) cluster: Cluster,
     placement: placement::Placement,
     reports: reports::Reports,
     pub history: History,
@@ -179,16 +181,33 @@ impl Lab {
 
     /// The API as the holder of a service account's token sees it.
     pub async fn with_token(&self, token: &str) -> Result<Api> {
+        self.api_as(AuthInfo { token: Some(token.to_owned().into()), ..AuthInfo::default() }).await
+    }
+
+    pub(crate) async fn api_as(&self, user: AuthInfo) -> Result<Api> {
         let file = kube::config::Kubeconfig::read_from(self.cluster.kubeconfig(User::Scenario))?;
         let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await?;
-        config.auth_info =
-            kube::config::AuthInfo { token: Some(token.to_owned().into()), ..Default::default() };
+        config.auth_info = user;
         Api::new(config)
     }
 
     /// Keeps a long benchmark from reading an ever longer log. The promises can't be checked afterwards.
     pub(crate) fn forget_audit(&self) -> Result<()> {
         AuditLog::of(&self.cluster).restart()
+    }
+
+    /// Takes the cluster as it is now for the beginning, so that the next check of the promises judges what follows.
+    pub(crate) async fn turn_page(&self) -> Result<()> {
+        self.forget_audit()?;
+        self.history.catch_up(&self.own_api).await?;
+        self.history.keep_only_the_present();
+        Ok(())
+    }
+
+    /// Stops the history and the placement webhook, which would cost more than the cluster at thousands of pods.
+    pub(crate) async fn step_aside(&self) -> Result<()> {
+        self.history.stop();
+        self.own_api.delete("mutatingwebhookconfiguration", placement::WEBHOOK).await
     }
 
     pub fn repository(&self) -> &Path {

@@ -12,8 +12,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -22,6 +20,7 @@ use super::object::Object;
 use crate::cluster::{CONTROL, Cluster};
 
 const PORT: u16 = 7002;
+pub const WEBHOOK: &str = "lab-placement";
 
 struct Seat {
     namespace: String,
@@ -34,16 +33,7 @@ pub struct Placement(Arc<Mutex<Vec<Seat>>>);
 
 impl Placement {
     pub async fn start(cluster: &Cluster, api: &Api) -> Result<Self> {
-        let file = |name| cluster.folder().join(name);
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = rustls::ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![CertificateDer::from_pem_file(file("tls.crt"))?],
-                PrivateKeyDer::from_pem_file(file("tls.key"))?,
-            )?;
-        let (placement, tls) = (Self::default(), tokio_rustls::TlsAcceptor::from(Arc::new(tls)));
+        let (placement, tls) = (Self::default(), cluster.tls_acceptor()?);
         let seats = placement.clone();
         let router =
             Router::new().fallback(async move |Json(review): Json<Value>| Json(seats.review(&review)));
@@ -61,12 +51,12 @@ impl Placement {
         let configuration = json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": "MutatingWebhookConfiguration",
-            "metadata": {"name": "lab-placement"},
+            "metadata": {"name": WEBHOOK},
             "webhooks": [{
                 "name": "placement.lab.local",
                 "clientConfig": {
                     "url": format!("https://{CONTROL}:{PORT}/"),
-                    "caBundle": BASE64.encode(fs::read(file("ca.crt"))?),
+                    "caBundle": BASE64.encode(fs::read(cluster.folder().join("ca.crt"))?),
                 },
                 "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
                 "admissionReviewVersions": ["v1"],

@@ -101,9 +101,7 @@ impl Lab {
 
     /// The resident set of that process, in MiB, with the pages of its executable.
     pub fn resident_mib(&self, pod: &Value, program: &str) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process(pod, program)?))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
-        Ok(kib.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+        super::usage::resident_mib(self.process(pod, program)?)
     }
 }
 

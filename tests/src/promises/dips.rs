@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::record::{Record, setting};
+use super::record::{Record, claims_replicas, setting};
 use crate::harness::history::{Change, PowerCut};
 use crate::harness::object::Object;
 
-const EXCUSES: [&str; 4] = ["NotSurged", "SurgeAbandoned", "CutOffReached", "SurgeTimedOut"];
+pub const EXCUSES: [&str; 4] = ["NotSurged", "SurgeAbandoned", "CutOffReached", "SurgeTimedOut"];
 
 #[derive(Default)]
 struct Workload<'a> {
@@ -68,7 +68,9 @@ impl<'a> Replay<'a> {
             "deployments" | "replicasets" | "statefulsets" => {
                 let workload = self.workloads.entry(object.uid()).or_default();
                 let replicas = |object: &Value| object["spec"]["replicas"].as_u64().unwrap_or(1) as usize;
-                let rescaled = workload.object.is_none_or(|before| replicas(before) != replicas(object));
+                let rescaled = workload.object.is_none_or(|before| {
+                    replicas(before) != replicas(object) || claims_replicas(before, object)
+                });
                 if change.deleted || object.is_terminating() {
                     workload.wanted = 0;
                 } else if rescaled && !self.record.by_predrain(change) {

@@ -14,6 +14,7 @@ use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 
+pub use self::dips::EXCUSES;
 use self::record::Record;
 use crate::harness::api::Api;
 use crate::harness::audit::AuditLog;

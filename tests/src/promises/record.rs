@@ -70,6 +70,15 @@ impl Record {
     }
 }
 
+/// Whether a manager has taken the replicas on. An apply does so even where it leaves the count as it is.
+pub fn claims_replicas(before: &Value, after: &Value) -> bool {
+    fn managers(object: &Value) -> impl Iterator<Item = &Value> {
+        let entries = object.items("/metadata/managedFields").iter();
+        entries.filter(|it| it.pointer("/fieldsV1/f:spec/f:replicas").is_some()).map(|it| &it["manager"])
+    }
+    managers(after).any(|manager| managers(before).all(|earlier| earlier != manager))
+}
+
 /// A `predrain.dev/` annotation of a pod, which has it from the template, or else of its workload.
 pub fn setting<'a>(pod: &'a Value, workload: &'a Value, key: &str) -> &'a str {
     let key = format!("predrain.dev/{key}");

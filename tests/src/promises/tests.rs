@@ -153,6 +153,20 @@ fn replicas_must_end_as_the_owner_last_set_them() {
 }
 
 #[test]
+fn an_owner_who_applies_the_surged_count_makes_it_theirs() {
+    let claim = json!([{"manager": "owner", "fieldsV1": {"f:spec": {"f:replicas": {}}}}]);
+    let mut story = Story::begin();
+    story.scale(PREDRAIN, 2).write(
+        OWNER,
+        "statefulsets",
+        "web",
+        json!({"metadata": {"managedFields": claim}}),
+    );
+    story.end_notice().breaks(&[]);
+    story.scale(PREDRAIN, 1).breaks(&["No trace"]);
+}
+
+#[test]
 fn a_cordon_may_last_only_as_long_as_the_notice() {
     let mut story = Story::begin();
     story.write(PREDRAIN, "nodes", "node1", json!({"spec": {"unschedulable": true}})).breaks(&[]);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use super::record::Record;
+use super::record::{Record, claims_replicas};
 use crate::harness::history::Change;
 use crate::harness::object::Object;
 
@@ -57,14 +57,18 @@ fn owners(object: &Value) -> impl Iterator<Item = &str> {
 fn unreverted(record: &Record, life: &[Change]) -> impl Iterator<Item = String> {
     let (mut wanted, mut actual) = (BTreeMap::new(), BTreeMap::new());
     if life.iter().any(|change| record.by_predrain(change)) {
+        let mut before = &Value::Null;
         for change in life {
             let next = fields(change);
             if !record.by_predrain(change) {
+                if claims_replicas(before, &change.object) {
+                    actual.remove("spec.replicas");
+                }
                 wanted.retain(|path, _| next.contains_key(path) || !actual.contains_key(path));
                 wanted
                     .extend(next.clone().into_iter().filter(|(path, value)| actual.get(path) != Some(value)));
             }
-            actual = next;
+            (actual, before) = (next, &change.object);
         }
     }
     let paths: std::collections::BTreeSet<_> = wanted.keys().chain(actual.keys()).cloned().collect();

@@ -6,6 +6,7 @@ mod cluster_api;
 mod demo;
 mod dry_run;
 mod examples;
+mod faults;
 mod hook_and_traffic;
 mod lab;
 mod lifecycle;
@@ -24,6 +25,7 @@ use crate::harness::Scenario;
 pub fn all() -> Vec<Scenario> {
     let mut all = Vec::new();
     all.extend(sources::all());
+    all.extend(faults::all());
     all.extend(demo::all());
     all.extend(main_job::all());
     all.extend(sidecar::all());

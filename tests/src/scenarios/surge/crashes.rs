@@ -156,3 +156,25 @@ pub async fn the_leader_and_the_doomed_node_die_mid_surge(lab: &Lab) -> Result<(
     ensure!(node["spec"]["unschedulable"].is_null(), "the old notice closed the new node of the same name");
     Ok(())
 }
+
+/// The pods of a deleted Node show as Ready for a minute more, and a ReplicaSet prefers those to one that is starting.
+pub async fn a_node_deleted_before_its_pods_costs_no_replacement(lab: &Lab) -> Result<()> {
+    let held = |name| app(name).replacements(Health::NeverReady);
+    lab.deploy([held("scaled"), held("detached").set("strategy", "detach")]).await?;
+    let old = [lab.pod("scaled").await?, lab.pod("detached").await?];
+    let notice = lab.preempt("node1", 600).await?;
+    let replacements = [started_beside(lab, &old[0]).await?, started_beside(lab, &old[1]).await?];
+
+    lab.power_off("node1").await?;
+    lab.delete("node", "node1").await?;
+    lab.phase(&notice, "Ended").await?;
+    for pod in &old {
+        lab.evicted(pod).await?;
+    }
+    lab.replace_node("node1", None).await?;
+    no_surges(lab).await?;
+    for pod in &replacements {
+        ensure!(active(lab, pod.label("app"), 1).await?[0].uid() == pod.uid(), "{} was lost", pod.name());
+    }
+    Ok(())
+}

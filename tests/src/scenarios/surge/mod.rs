@@ -34,6 +34,7 @@ pub fn all() -> Vec<Scenario> {
         }}))),
         scenario!(crashes::killed_after_every_write).values(with(json!({"controller": {"replicas": 0}}))),
         scenario!(crashes::the_leader_and_the_doomed_node_die_mid_surge).values(no_agents.clone()),
+        scenario!(crashes::a_node_deleted_before_its_pods_costs_no_replacement).values(no_agents.clone()),
     ]
 }
 

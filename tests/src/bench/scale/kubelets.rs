@@ -1,0 +1,98 @@
+//! Stands in for the kubelets of the simulated nodes: pods start and stop, and nodes report.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, TryStreamExt};
+use serde::Deserialize;
+use tokio::time::sleep;
+
+use super::population::{NODE_PREFIX, node_name, node_status, running};
+use crate::harness::api::{Api, resource_path};
+use crate::harness::prelude::*;
+
+pub const START_UP: Duration = secs(10);
+const SHUTDOWN: Duration = secs(1);
+/// The kubelet's default. Its Lease, which predrain does not watch, is left out.
+const REPORT_EVERY: Duration = secs(300);
+
+#[derive(Deserialize)]
+struct Event {
+    #[serde(rename = "type")]
+    kind: String,
+    object: Pod,
+}
+
+#[derive(Deserialize)]
+struct Pod {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    uid: String,
+    resource_version: String,
+    deletion_timestamp: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    #[serde(default)]
+    node_name: String,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    phase: String,
+}
+
+/// Returns only on a failure.
+pub async fn run(api: &Api, nodes: usize) -> Result<()> {
+    tokio::try_join!(run_pods(api), report(api, nodes)).map(drop)
+}
+
+async fn run_pods(api: &Api) -> Result<()> {
+    let mut from = api.request("GET", "/api/v1/pods?limit=1", &Value::Null).await?.success()?.revision();
+    let mut handled = HashSet::new();
+    loop {
+        let request = http::Request::get(format!("/api/v1/pods?watch=true&resourceVersion={from}"));
+        let mut lines = std::pin::pin!(api.client.request_stream(request.body(Vec::new())?).await?.lines());
+        while let Some(line) = lines.try_next().await? {
+            let Event { kind, object: Pod { metadata, spec, status } } =
+                serde_json::from_str(&line).with_context(|| format!("the watch of pods sent {line}"))?;
+            from = metadata.resource_version.parse()?;
+            let stops = metadata.deletion_timestamp.is_some();
+            let is_due = kind != "DELETED" && (stops || status.phase == "Pending");
+            if is_due && spec.node_name.starts_with(NODE_PREFIX) && handled.insert((metadata.uid, stops)) {
+                let path = resource_path("v1", &metadata.namespace, "pods", &metadata.name);
+                tokio::spawn(start_or_stop(api.clone(), path, stops));
+            }
+        }
+    }
+}
+
+/// Fails for a pod that has gone meanwhile, which is no matter.
+async fn start_or_stop(api: Api, path: String, stops: bool) -> Result<()> {
+    if stops {
+        sleep(SHUTDOWN).await;
+        api.write("DELETE", &path, json!({"gracePeriodSeconds": 0}).to_string()).await
+    } else {
+        sleep(START_UP).await;
+        api.write("PATCH", &format!("{path}/status"), running()).await
+    }
+}
+
+async fn report(api: &Api, nodes: usize) -> Result<()> {
+    for node in (0..nodes).cycle() {
+        sleep(REPORT_EVERY / u32::try_from(nodes)?).await;
+        let path = format!("/api/v1/nodes/{}/status", node_name(node));
+        api.write("PATCH", &path, json!({"status": node_status()}).to_string()).await?;
+    }
+    Ok(())
+}

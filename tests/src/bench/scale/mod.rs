@@ -1,0 +1,162 @@
+//! The controller on a large cluster: the real control plane, with simulated kubelets.
+
+mod burst;
+mod kubelets;
+mod population;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::burst::Burst;
+use self::population::{OPTED_IN_PER_NODE, PODS_PER_NODE, node_name};
+use crate::harness::prelude::*;
+use crate::harness::usage;
+
+const IDLE: Duration = secs(60);
+const SINGLE_NOTICES: usize = 3;
+
+#[derive(Clone, clap::Parser)]
+pub struct Options {
+    /// The sizes of cluster, in nodes of 30 pods each
+    #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = clap::value_parser!(u16).range(10..=5000))]
+    nodes: Vec<u16>,
+    /// The percentage of the nodes that get a notice at once
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..=50))]
+    noticed: u8,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        clap::Parser::parse_from([""])
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Size {
+    pub nodes: usize,
+    noticed: usize,
+}
+
+impl Options {
+    pub fn sizes(&self) -> impl Iterator<Item = Size> {
+        let size = |nodes: usize| Size { nodes, noticed: (nodes * usize::from(self.noticed)).div_ceil(100) };
+        self.nodes.iter().map(move |nodes| size((*nodes).into()))
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Figures {
+    start_up_peak_mib: f64,
+    idle_cpu_percent: f64,
+    lists_after_start_up: usize,
+    /// Medians.
+    notice_cpu_millis: u128,
+    notice_requests: usize,
+    burst: Burst,
+    peak_mib: f64,
+}
+
+pub async fn play(lab: &Lab, size: Size) -> Result<Figures> {
+    lab.step_aside().await?;
+    population::populate(lab, size).await?;
+    eprintln!("  the cluster is filled");
+    tokio::select! {
+        biased;
+        stopped = kubelets::run(&lab.own_api, size.nodes) => Err(stopped.err().context("the kubelets stopped")?),
+        figures = measure(lab, size) => figures,
+    }
+}
+
+async fn measure(lab: &Lab, size: Size) -> Result<Figures> {
+    lab.install(json!({"agent": {"enabled": false}})).await?;
+    let pod = lab.leader().await?;
+    let leader = lab.process(&pod, "predrain")?;
+    let start_up_peak_mib = usage::peak_mib(leader)?;
+    lab.forget_audit()?;
+    let idle_cpu_percent = usage::cpu_percent(leader, IDLE).await?;
+    let lists =
+        || anyhow::Ok(lab.audit()?.iter().filter(|call| call.by_predrain() && call.verb == "list").count());
+    let mut lists_after_start_up = lists()?;
+
+    let (mut cpu, mut requests) = (Vec::new(), Vec::new());
+    for turn in 1..=SINGLE_NOTICES {
+        lab.forget_audit()?;
+        let before = usage::cpu_time(leader)?;
+        lab.preempt(&node_name(size.nodes - turn), 120).await?;
+        await_drained(lab, turn).await?;
+        cpu.push(usage::cpu_time(leader)?.saturating_sub(before).as_millis());
+        let is_for_the_notice = |call: &&Call| call.by_predrain() && call.resource != "leases";
+        requests.push(lab.audit()?.iter().filter(is_for_the_notice).count());
+        lists_after_start_up += lists()?;
+    }
+    lab.delete("interruptions", "").await?;
+    await_drained(lab, 0).await?;
+
+    let burst = burst::play(lab, size, leader).await?;
+    ensure!(lab.leader().await?.uid() == pod.uid(), "the leader has changed");
+    cpu.sort_unstable();
+    requests.sort_unstable();
+    Ok(Figures {
+        start_up_peak_mib,
+        idle_cpu_percent,
+        lists_after_start_up: lists_after_start_up + lists()?,
+        notice_cpu_millis: cpu[SINGLE_NOTICES / 2],
+        notice_requests: requests[SINGLE_NOTICES / 2],
+        burst,
+        peak_mib: usage::peak_mib(leader)?,
+    })
+}
+
+/// Goes by the leader's gauges, which cost the API server nothing.
+async fn await_drained(lab: &Lab, nodes: usize) -> Result<()> {
+    let leader = lab.leader().await?;
+    until_within(secs(900), &format!("{nodes} nodes to be drained"), async || {
+        tokio::time::sleep(secs(1)).await;
+        let metrics = lab.metrics(&leader).await?;
+        let in_phase = |phase| metrics.sum("predrain_interruptions", &[("phase", phase)]).unwrap_or(0.0);
+        let (done, surges) = (in_phase("Drained") + in_phase("Missed"), metrics.sum("predrain_surges", &[]));
+        ensure!(done == nodes as f64 && surges == Some(0.0), "{done} are, with {surges:?} surges left");
+        Ok(())
+    })
+    .await
+}
+
+pub fn table(results: &[(Size, Figures)]) -> String {
+    let row = |title: &str, cell: &dyn Fn(&Size, &Figures) -> String| {
+        let cells: Vec<_> = results.iter().map(|(size, figures)| cell(size, figures)).collect();
+        format!("| {title} | {} |\n", cells.join(" | "))
+    };
+    let seconds = |title, of: &dyn Fn(&Burst) -> f64| row(title, &|_, it| format!("{:.1} s", of(&it.burst)));
+    let cpu = |programs: &[&str], burst: &Burst| programs.iter().filter_map(|it| burst.cpu.get(*it)).sum();
+    let quarters = |burst: &Burst| {
+        burst.surged_by_quarter.iter().map(|time| format!("{time:.1}")).collect::<Vec<_>>().join(", ") + " s"
+    };
+    [
+        row("", &|size, _| format!("{} nodes, {} pods", size.nodes, size.nodes * PODS_PER_NODE)),
+        format!("|---|{}\n", "---|".repeat(results.len())),
+        row("Peak memory, through start-up", &|_, it| format!("{:.1} MiB", it.start_up_peak_mib)),
+        row("Peak memory, through all below", &|_, it| format!("{:.1} MiB", it.peak_mib)),
+        row("Idle CPU, of one core", &|_, it| format!("{:.2}%", it.idle_cpu_percent)),
+        row("List calls after start-up", &|_, it| it.lists_after_start_up.to_string()),
+        row("One notice", &|_, it| {
+            format!("{} ms of CPU, {} requests", it.notice_cpu_millis, it.notice_requests)
+        }),
+        row("**Noticed at once**", &|size, _| {
+            format!("{} nodes, {} surges", size.noticed, size.noticed * OPTED_IN_PER_NODE)
+        }),
+        seconds("All notices stored", &|it| it.stored),
+        seconds("All nodes cordoned", &|it| it.cordoned),
+        seconds("All surges written", &|it| it.surged),
+        row("Mean surge, by quarter of deadlines", &|_, it| quarters(&it.burst)),
+        seconds("Until then: a request of predrain's was in the API server", &|it| it.awaiting_api_server),
+        seconds("Until then: CPU of the API server and etcd", &|it| cpu(&["kube-apiserver", "etcd"], it)),
+        seconds("Until then: CPU of the controller manager and scheduler", &|it| {
+            cpu(&["kube-controller-manager", "kube-scheduler"], it)
+        }),
+        seconds("Until then: CPU of predrain's leader", &|it| cpu(&["predrain"], it)),
+        seconds("All nodes drained", &|it| it.drained),
+        row("Deadlines missed, dips", &|_, it| format!("{}, {}", it.burst.missed, it.burst.dips)),
+    ]
+    .concat()
+}

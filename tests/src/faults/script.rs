@@ -1,0 +1,158 @@
+//! What a seed stands for. It fixes what is done and when, but not how the cluster's own races fall.
+
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+#[derive(Debug, PartialEq)]
+pub struct Script {
+    pub seed: u64,
+    pub notice: Notice,
+    pub on_leaders_node: bool,
+    pub apps: Vec<App>,
+    /// Each with its time from the start of the round.
+    pub faults: Vec<(Duration, Fault)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Notice {
+    /// From the cloud, through the agent, with time enough for any fault.
+    Spot,
+    /// An `Interruption` with no deadline.
+    Drain,
+    /// One whose cut-off comes about when the replacements are Ready.
+    Short,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct App {
+    pub name: String,
+    pub strategy: &'static str,
+    /// On the doomed node, and on another.
+    pub pods: (usize, usize),
+    pub surge: &'static str,
+    pub start_up: u64,
+    pub budget: Option<Value>,
+    pub has_hook: bool,
+    /// What `Fault::Rescale` sets.
+    pub rescaled_to: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillLeader,
+    PauseLeader,
+    CutOffLeader,
+    CutOffNode,
+    RestartApiServer,
+    DropConnections,
+    Throttle,
+    FailRequests,
+    Delay,
+    ExpireWatches,
+    PowerOff,
+    TakeReplacementsNode,
+    Rescale,
+    RollOut,
+    DeleteWorkloads,
+    Withdraw,
+}
+
+/// A round has at most one fault of a group, as two would get in each other's way.
+const GROUPS: [&[Fault]; 4] = {
+    use Fault::*;
+    [
+        &[KillLeader, PauseLeader, CutOffLeader, CutOffNode],
+        &[RestartApiServer, DropConnections, Throttle, FailRequests, Delay, ExpireWatches],
+        &[PowerOff, TakeReplacementsNode, Withdraw],
+        &[Rescale, RollOut, DeleteWorkloads],
+    ]
+};
+
+impl Fault {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::KillLeader => "the leader is killed",
+            Self::PauseLeader => "the leader is paused past its Lease",
+            Self::CutOffLeader => "the leader is cut off from the API server",
+            Self::CutOffNode => "the doomed node is cut off from the API server",
+            Self::RestartApiServer => "the API server is killed and started again",
+            Self::DropConnections => "all connections die without a goodbye",
+            Self::Throttle => "half of all requests get a 429",
+            Self::FailRequests => "half get a 500, some after taking effect",
+            Self::Delay => "requests or their answers come up to 3 s late",
+            Self::ExpireWatches => "watches stall, and then expire",
+            Self::PowerOff => "the doomed node loses power early",
+            Self::TakeReplacementsNode => "a replacement's node gets a notice too",
+            Self::Rescale => "the workloads are scaled, to 0 to 3",
+            Self::RollOut => "the workloads are rolled out",
+            Self::DeleteWorkloads => "the workloads are deleted",
+            Self::Withdraw => "the notice is withdrawn",
+        }
+    }
+}
+
+impl Script {
+    pub fn from_seed(seed: u64) -> Self {
+        fn pick<T: Clone>(dice: &mut Rng, among: &[T]) -> T {
+            among[dice.u32(..among.len() as u32) as usize].clone()
+        }
+        let dice = &mut Rng::with_seed(seed);
+        let budgets = [None, None, Some(json!({"minAvailable": 1})), Some(json!({"maxUnavailable": 1}))];
+        let apps = ["auto", "detach"].map(|strategy| App {
+            name: format!("{strategy}-{seed}"),
+            strategy,
+            pods: pick(dice, &[(1, 0), (1, 0), (1, 1), (2, 0)]),
+            surge: pick(dice, &["true", "1"]),
+            start_up: dice.u64(1..=4),
+            budget: pick(dice, &budgets),
+            has_hook: dice.u8(..4) == 0,
+            rescaled_to: dice.u32(0..=3),
+        });
+        let mut faults: Vec<(Duration, Fault)> = Vec::new();
+        for _ in 0..dice.u8(1..=3) {
+            let fault = pick(dice, &GROUPS.concat());
+            let clashes = |other| GROUPS.iter().any(|group| group.contains(&fault) && group.contains(other));
+            // Half fall around the notice, when most is written.
+            let latest = pick(dice, &[1200, 7000]);
+            if !faults.iter().any(|(_, other)| clashes(other)) {
+                faults.push((Duration::from_millis(dice.u64(..latest)), fault));
+            }
+        }
+        faults.sort();
+        let notice = pick(dice, &[Notice::Spot, Notice::Spot, Notice::Drain, Notice::Short]);
+        Self { seed, notice, on_leaders_node: dice.u8(..4) == 0, apps: apps.into(), faults }
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.iter().any(|(_, found)| *found == fault)
+    }
+}
+
+impl fmt::Display for Script {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let place = if self.on_leaders_node { " on the leader's node" } else { "" };
+        write!(formatter, "seed {}: {:?}{place}", self.seed, self.notice)?;
+        self.faults
+            .iter()
+            .try_for_each(|(at, fault)| write!(formatter, ", {fault:?} at {:.1} s", at.as_secs_f64()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_campaign_has_every_fault_often_and_no_two_that_clash() {
+        let scripts: Vec<_> = (1..=200).map(Script::from_seed).collect();
+        for group in GROUPS {
+            for fault in group {
+                assert!(scripts.iter().filter(|script| script.has(*fault)).count() >= 10, "{fault:?}");
+            }
+            assert!(scripts.iter().all(|script| group.iter().filter(|it| script.has(**it)).count() <= 1));
+        }
+    }
+}
