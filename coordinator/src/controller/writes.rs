@@ -273,14 +273,11 @@ impl Writer {
     }
 
     async fn evict(&self, pod: &Meta, reliance: Option<&Reliance>) -> Done {
-        match reliance {
-            Some(reliance @ Reliance { or_else: Some(warning), .. }) => {
-                if !matches!(timeout(OVERDUE_PATIENCE, self.recheck(reliance)).await, Ok(Ok(()))) {
-                    self.events.record_standing(vec![(**warning).clone()]);
-                }
+        if let Some(reliance) = reliance {
+            match &reliance.or_else {
+                Some(warning) => self.recheck_or_warn(reliance, warning).await,
+                None => self.recheck(reliance).await?,
             }
-            Some(reliance) => self.recheck(reliance).await?,
-            None => {}
         }
         // Once the pod is gone, no later leader could say why it went without a replacement.
         if reliance.is_none_or(|reliance| reliance.or_else.is_some()) {
@@ -306,6 +303,12 @@ impl Writer {
                 ))
             }
             Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn recheck_or_warn(&self, reliance: &Reliance, warning: &Note) {
+        if !matches!(timeout(OVERDUE_PATIENCE, self.recheck(reliance)).await, Ok(Ok(()))) {
+            self.events.record_standing(vec![warning.clone()]);
         }
     }
 

@@ -109,7 +109,7 @@ pub struct Reliance {
     pub generation: i64,
     pub ready_pods: Vec<Meta>,
     /// The pod itself, where it needs no replacement because it is not Ready.
-    pub unready_pod: Option<Meta>,
+    pub unready_pod: Option<Box<Meta>>,
     /// Set for a pod that is out of time. It goes in any case, and this is said if the rest cannot be confirmed.
     pub or_else: Option<Box<Note>>,
 }
@@ -128,7 +128,10 @@ impl Reliance {
 
     /// Each pod, and whether it has to be Ready.
     pub fn pods(&self) -> impl Iterator<Item = (&Meta, bool)> {
-        self.ready_pods.iter().map(|pod| (pod, true)).chain(self.unready_pod.iter().map(|pod| (pod, false)))
+        self.ready_pods
+            .iter()
+            .map(|pod| (pod, true))
+            .chain(self.unready_pod.as_deref().map(|pod| (pod, false)))
     }
 }
 

@@ -132,7 +132,7 @@ fn reliance(departure: &Departure, surges: &Surges) -> Option<Reliance> {
     let pod = departure.pod;
     let (mut reliance, doubt) = if departure.wants_replacement() && pod.is_active() && !pod.is_ready() {
         let workload = departure.workload.filter(|workload| workload.is_scalable())?;
-        let unready_pod = Some(pod.meta.clone());
+        let unready_pod = Some(pod.meta.clone().into());
         (Reliance { unready_pod, ..Reliance::on(workload) }, "it may just have turned Ready")
     } else {
         (of(&pod.meta.uid)?.clone(), "its replacement is in doubt")
