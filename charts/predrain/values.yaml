@@ -116,9 +116,9 @@ log:
 controller:
   # One leads; the other takes over, and both answer the webhooks.
   replicas: 2
-  # No CPU limit: throttling would spend the notice. Memory grows with the number of pods in the cluster.
+  # No CPU limit: throttling would spend the notice. The request covers 30,000 pods; add 2Mi for each further 1,000.
   resources:
-    requests: {cpu: 50m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
   priorityClassName: system-cluster-critical
   nodeSelector:
