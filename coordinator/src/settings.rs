@@ -26,7 +26,8 @@ pub const KEYS: [(&str, &str); 9] = [
 ];
 
 /// What predrain itself writes on pods.
-const OWN_MARKS: [&str; 4] = [marks::NOTICE, marks::HOOK, marks::DETACHED_FROM, marks::TEMPLATE_GRACE_PERIOD];
+const OWN_MARKS: [&str; 5] =
+    [marks::NOTICE, marks::HOOK, marks::DETACHED_FROM, marks::RECOUNT, marks::TEMPLATE_GRACE_PERIOD];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {

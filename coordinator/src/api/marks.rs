@@ -14,6 +14,8 @@ pub const NOTICE: &str = "predrain.dev/notice";
 pub const HOOK: &str = "predrain.dev/hook";
 /// Pod annotation: a [`Detachment`], as JSON.
 pub const DETACHED_FROM: &str = "predrain.dev/detached-from";
+/// Pod annotation: writing it has Kubernetes count the pod's budget again. Its value is only ever compared.
+pub const RECOUNT: &str = "predrain.dev/recount";
 /// Pod annotation: the grace period in seconds before injection lengthened it.
 pub const TEMPLATE_GRACE_PERIOD: &str = "predrain.dev/template-grace-period";
 /// Pod annotation, Kubernetes' own: which pod a ReplicaSet deletes first.

@@ -143,6 +143,9 @@ impl Writer {
                 )
                 .await?;
             }
+            Request::MarkRecount(mark) => {
+                self.patch_pod(subject, json!({"annotations": {marks::RECOUNT: mark}})).await?;
+            }
             Request::Evict(reliance) => self.evict(subject, reliance.as_ref()).await?,
             Request::DeletePod => {
                 self.pods(subject).delete(&subject.key.name, &only_this(subject)).await?;
@@ -293,7 +296,6 @@ impl Writer {
             Err(kube::Error::Api(status))
                 if status.code == 429 || status.message.contains("PodDisruptionBudget") =>
             {
-                self.have_budget_recounted(pod).await;
                 let causes = status
                     .details
                     .iter()
@@ -304,25 +306,6 @@ impl Writer {
                 ))
             }
             Err(error) => Err(error.into()),
-        }
-    }
-
-    /// A budget is counted when one of its pods changes, and undoing a surge that made no pod changes none.
-    /// So it may still expect the extra replica. A space after the notice is a change that means nothing else.
-    async fn have_budget_recounted(&self, pod: &Meta) {
-        let notice = self.cache.read(|snapshot| {
-            let is_undone = snapshot.surges.in_namespace(&pod.key.namespace).any(|surge| {
-                let spec = &surge.spec;
-                spec.gave_up.is_some()
-                    && spec.scale.is_none()
-                    && spec.pods.iter().any(|listed| listed.uid == pod.uid.as_str())
-            });
-            let notice = snapshot.pods.get(&pod.key)?.annotations.get(marks::NOTICE)?;
-            (is_undone && !notice.ends_with(' ')).then(|| format!("{notice} "))
-        });
-        if let Some(notice) = notice {
-            // If this fails, the next refusal tries again.
-            let _ = self.patch_pod(pod, json!({"annotations": {marks::NOTICE: notice}})).await;
         }
     }
 

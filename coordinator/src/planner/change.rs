@@ -92,6 +92,8 @@ pub enum Request {
         surge: Option<Uid>,
     },
     MarkSurplus(bool),
+    /// `None` removes the mark.
+    MarkRecount(Option<String>),
     Evict(Option<Reliance>),
     DeletePod,
     SaveStatus {
@@ -148,6 +150,7 @@ impl Request {
             Request::Detach { .. } => Step::Detach,
             Request::Reattach { .. } => Step::Reattach,
             Request::MarkSurplus(_) => Step::MarkSurplus,
+            Request::MarkRecount(_) => Step::MarkRecount,
             Request::Evict(_) => Step::Evict,
             Request::DeletePod => Step::DeletePod,
             Request::SaveStatus { .. } => Step::SaveStatus,

@@ -87,6 +87,7 @@ pub enum Step {
     Detach,
     Reattach,
     MarkSurplus,
+    MarkRecount,
     Evict,
     DeletePod,
     SaveStatus,
@@ -204,9 +205,7 @@ impl Snapshot {
     }
 
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
-        let covers =
-            |budget: &&Budget| budget.selector.as_ref().is_some_and(|selector| selector.selects(&pod.labels));
-        self.budgets.in_namespace(pod.namespace()).filter(covers)
+        self.budgets.in_namespace(pod.namespace()).filter(|budget| budget.covers(pod))
     }
 
     pub fn scalers_of<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Scaler> {

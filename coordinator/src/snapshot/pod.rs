@@ -138,6 +138,10 @@ impl Pod {
         self.annotations.get(marks::DELETION_COST) == Some(marks::SURPLUS_COST)
     }
 
+    pub fn recount_mark(&self) -> Option<&str> {
+        self.annotations.get(marks::RECOUNT)
+    }
+
     /// The template hash label and its value.
     pub fn hash(&self) -> Option<(&str, &str)> {
         self.labels.iter().find(|(key, _)| HASH_LABELS.contains(key))
@@ -154,7 +158,10 @@ impl Row for Pod {
             Some(detachment) => Some(detachment.workload.uid.as_str().into()),
             None => self.controller.as_ref().map(|owner| owner.uid.clone()),
         };
-        let marked = self.is_told() || self.is_marked_surplus() || self.detached.is_some();
+        let marked = self.is_told()
+            || self.is_marked_surplus()
+            || self.recount_mark().is_some()
+            || self.detached.is_some();
         let tags =
             [self.node.clone().map(Tag::OnNode), owner.map(Tag::OwnedBy), marked.then_some(Tag::Marked)];
         tags.into_iter().flatten().collect()

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use kube::core::DynamicObject;
 
-use super::{Labels, Meta, Row, Selector, Tag, workload::is_surged_by_eviction_autoscaler};
+use super::{Labels, Meta, Pod, Row, Selector, Tag, workload::is_surged_by_eviction_autoscaler};
 
 #[derive(Clone, Debug)]
 pub struct Budget {
@@ -17,6 +17,15 @@ pub struct Budget {
     pub selector: Option<Selector>,
     pub rule: BudgetRule,
     pub disruptions_allowed: i32,
+    /// The replicas of its pods' owners, as of its last count.
+    pub expected_pods: u32,
+}
+
+impl Budget {
+    /// For a pod in its namespace.
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.selects(&pod.labels))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +64,7 @@ impl From<policy::PodDisruptionBudget> for Budget {
             IntOrString::Int(count) => Amount::Count(count.try_into().unwrap_or(0)),
             IntOrString::String(text) => Amount::Percent(text.trim_end_matches('%').parse().unwrap_or(0)),
         };
-        let spec = budget.spec.unwrap_or_default();
+        let (spec, status) = (budget.spec.unwrap_or_default(), budget.status.unwrap_or_default());
         Self {
             meta: Meta::from(&budget.metadata),
             selector: spec.selector.and_then(|selector| selector.try_into().ok()),
@@ -63,7 +72,8 @@ impl From<policy::PodDisruptionBudget> for Budget {
                 Some(most) => BudgetRule::MaxUnavailable(amount(most)),
                 None => BudgetRule::MinAvailable(spec.min_available.map_or(Amount::Count(0), amount)),
             },
-            disruptions_allowed: budget.status.map_or(0, |status| status.disruptions_allowed),
+            disruptions_allowed: status.disruptions_allowed,
+            expected_pods: status.expected_pods.try_into().unwrap_or(0),
         }
     }
 }

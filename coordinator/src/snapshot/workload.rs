@@ -50,7 +50,7 @@ pub struct Workload {
     pub meta: Meta,
     pub kind: Arc<OwnerKind>,
     pub generation: i64,
-    /// Its status says that its controller has not seen this generation. Read of StatefulSets and custom kinds.
+    /// Its status says that its controller has not seen this generation.
     pub is_unobserved: bool,
     pub controller: Option<Owner>,
     /// Its own `predrain.dev/` annotations, and its template's.
@@ -215,7 +215,8 @@ impl From<apps::Deployment> for Workload {
         let spec = deployment.spec.unwrap_or_default();
         let mut workload =
             Self::new(OwnerKind::built_in::<apps::Deployment>(), &deployment.metadata, Some(&spec.template))
-                .sized(spec.replicas, spec.min_ready_seconds);
+                .sized(spec.replicas, spec.min_ready_seconds)
+                .observed_at(deployment.status.and_then(|status| status.observed_generation));
         let strategy = spec.strategy.unwrap_or_default();
         let no_surge = match strategy.rolling_update.and_then(|update| update.max_surge) {
             Some(IntOrString::Int(count)) => count == 0,
@@ -233,8 +234,8 @@ impl From<apps::Deployment> for Workload {
 
 impl From<apps::ReplicaSet> for Workload {
     fn from(set: apps::ReplicaSet) -> Self {
-        let spec = set.spec.unwrap_or_default();
-        let mut conditions = set.status.and_then(|status| status.conditions).into_iter().flatten();
+        let (spec, status) = (set.spec.unwrap_or_default(), set.status.unwrap_or_default());
+        let mut conditions = status.conditions.into_iter().flatten();
         let failure = conditions.find(|condition| {
             condition.type_ == "ReplicaFailure"
                 && condition.status == "True"
@@ -244,6 +245,7 @@ impl From<apps::ReplicaSet> for Workload {
             create_failure: failure.map(|condition| condition.message.unwrap_or_default()),
             ..Self::new(OwnerKind::built_in::<apps::ReplicaSet>(), &set.metadata, spec.template.as_ref())
                 .sized(spec.replicas, spec.min_ready_seconds)
+                .observed_at(status.observed_generation)
         }
     }
 }

@@ -82,6 +82,20 @@ impl Lab {
         self.own_api.within(RELEASE).list("pods", &format!("{COMPONENT}=controller")).await
     }
 
+    pub async fn scale_controllers(&self, replicas: u32) -> Result<()> {
+        self.within(RELEASE).scale("deployment", "predrain-controller", replicas).await
+    }
+
+    /// Waits until the last has gone.
+    pub async fn stop_controllers(&self) -> Result<()> {
+        self.scale_controllers(0).await?;
+        until("the controllers to stop", async || {
+            ensure!(self.controllers().await?.is_empty(), "one is left");
+            Ok(())
+        })
+        .await
+    }
+
     /// The pod of the controller that holds the Lease now.
     pub async fn leader(&self) -> Result<Value> {
         let lease = self.own_api.within(RELEASE).get("lease", RELEASE).await?;

@@ -35,12 +35,7 @@ async fn injection_outlasts_a_rotation_and_broken_webhooks_stop_nothing(lab: &La
     .await?;
     drains_as_without_predrain(lab, "distrusted").await?;
 
-    lab.within("predrain").scale("deployment", "predrain-controller", 0).await?;
-    until("the controllers to go", async || {
-        ensure!(lab.controllers().await?.is_empty());
-        Ok(())
-    })
-    .await?;
+    lab.stop_controllers().await?;
     drains_as_without_predrain(lab, "absent").await
 }
 

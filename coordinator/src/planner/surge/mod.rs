@@ -4,6 +4,7 @@ mod detach;
 mod fleet;
 mod hopeless;
 mod record;
+mod recount;
 mod release;
 mod scale;
 mod strategy;
@@ -88,6 +89,7 @@ pub fn plan<'a>(view: &View<'a>, dooms: &Dooms<'a>, departures: &Departures<'a>,
     for workload in workloads.into_iter().filter(|workload| seen.insert(&workload.meta.uid)) {
         plan_workload(view, dooms, workload, &mut room, &mut surges, plan);
     }
+    plan.changes.extend(recount::unmark(view));
     surges
 }
 
@@ -124,13 +126,15 @@ fn plan_workload<'a>(
     changes.extend(scale::plan(view, &fleet, &mut record, &release, limit, to_detach));
     *room = room.saturating_sub((fleet.extra_pods(&record) + to_detach).saturating_sub(held));
     changes.extend(release::finish_cancelled(&fleet, &release));
+    let recount = recount::plan(view, &fleet, &record);
 
     // The record describes a change before it is made, so nothing else moves until it is stored.
-    let changes = match record::store(view, &fleet, &record, changes.is_empty()) {
+    let changes = match record::store(view, &fleet, &record, changes.is_empty() && !recount.is_owed) {
         Some(change) => vec![change],
         None => changes,
     };
     plan.changes.extend(changes.into_iter().map(|change| change.in_lane_of(&workload.meta)));
+    plan.changes.extend(recount.changes);
     if workload.has_our_fields && view.snapshot.refusal(&workload.meta.uid, Step::ReleaseFields).is_none() {
         let request = Request::ReleaseFields { kind: workload.kind.clone() };
         plan.changes.push(Change::new(&workload.meta, request).in_lane_of(&workload.meta));

@@ -112,6 +112,7 @@ impl World {
                 self.edit_workload("web", |web| {
                     (web.replicas, web.generation, web.replicas_manager, web.has_our_fields) =
                         (replicas, generation + 1, None, true);
+                    web.is_unobserved = true;
                 });
             }
             Request::ReleaseFields { .. } => self.edit_workload("web", |web| web.has_our_fields = false),
@@ -127,6 +128,7 @@ impl World {
             Request::MarkSurplus(marked) => {
                 self.annotate(name, marks::DELETION_COST, marked.then_some(marks::SURPLUS_COST))
             }
+            Request::MarkRecount(mark) => self.annotate(name, marks::RECOUNT, mark.as_deref()),
             Request::Evict(reliance) => {
                 if let Some(doubted) = reliance.filter(|reliance| !self.recheck(reliance)) {
                     self.notes.push(*doubted.or_else.ok_or(Failure::Outdated)?);
@@ -182,6 +184,7 @@ fn describe(Change { subject, request, .. }: &Change) -> Option<String> {
         Request::Scale { replicas, .. } => format!("scale {replicas}"),
         Request::Detach { .. } => format!("detach {name}"),
         Request::Reattach { .. } => format!("reattach {name}"),
+        Request::MarkRecount(Some(_)) => format!("recount {name}"),
         Request::Evict(_) => format!("evict {name}"),
         Request::DeletePod => format!("delete {name}"),
         _ => return None,

@@ -24,6 +24,9 @@ impl World {
         if self.workload("web-v1").replicas != replicas {
             self.edit_workload("web-v1", |set| set.replicas = replicas);
         }
+        if self.workload("web").is_unobserved {
+            self.edit_workload("web", |web| web.is_unobserved = false);
+        }
     }
 
     pub fn inform_replica_set(&mut self) {
@@ -101,12 +104,19 @@ impl World {
         self.truth.pods.iter().filter_map(|pod| pod.meta.deleting.or(self.turns_ready(pod))).min()
     }
 
+    /// Like the real one, it counts only when a pod has changed, and by the replicas that the Deployment controller has seen.
     pub fn run_budget(&mut self) {
         let Some(mut budget) = self.truth.budgets.iter().next().cloned() else { return };
+        let pods: Vec<_> = self.truth.pods.iter().map(|pod| pod.meta.version).collect();
+        if self.counted_by_budget.replace(pods.clone()) == Some(pods) {
+            return;
+        }
+        let expected = self.workload("web-v1").replicas + self.other_replicas;
         let allowed =
-            self.ready_pods().saturating_sub(budget.rule.required(self.workload("web").replicas)) as i32;
-        if budget.disruptions_allowed != allowed {
-            (budget.disruptions_allowed, budget.meta.version) = (allowed, self.next_revision());
+            (self.ready_pods() + self.other_replicas).saturating_sub(budget.rule.required(expected)) as i32;
+        if (budget.disruptions_allowed, budget.expected_pods) != (allowed, expected) {
+            (budget.disruptions_allowed, budget.expected_pods) = (allowed, expected);
+            budget.meta.version = self.next_revision();
             self.truth.budgets.put(budget);
         }
     }

@@ -25,6 +25,10 @@ pub struct World {
     pub cache: Snapshot,
     /// The pods that the ReplicaSet controller has heard of.
     pub seen_by_replica_set: Vec<Pod>,
+    /// The versions of the pods at the budget's last count.
+    pub counted_by_budget: Option<Vec<u64>>,
+    /// The replicas of other workloads that the budget covers, all Ready.
+    pub other_replicas: u32,
     pub revision: u64,
     /// The replicas that the Deployment's owner last asked for.
     pub wanted: u32,
@@ -49,6 +53,8 @@ impl World {
             truth: Snapshot::default(),
             cache: Snapshot::default(),
             seen_by_replica_set: Vec::new(),
+            counted_by_budget: None,
+            other_replicas: 0,
             revision: 0,
             wanted: nodes.len() as u32,
             floor: nodes.len() as u32,
@@ -122,6 +128,7 @@ impl World {
             selector: Some(Selector::default()),
             rule,
             disruptions_allowed: 0,
+            expected_pods: 0,
         });
     }
 
@@ -162,6 +169,10 @@ impl World {
             web.has_our_fields &= web.replicas == replicas;
             (web.replicas, web.replicas_manager) = (replicas, Some("owner".into()));
         });
+        // Outside a surge, a budget that the owner leaves overcounted would stop a plain drain too.
+        if self.truth.surges.iter().next().is_none() {
+            self.counted_by_budget = None;
+        }
         // No one can prevent a ReplicaSet from acting on another writer's change with an old view of its pods.
         self.inform_replica_set();
         self.run_deployment();

@@ -37,16 +37,11 @@ async fn aks_events_and_mapped_conditions_come_and_go(lab: &Lab) -> Result<()> {
     let drain = heard(lab, "node1", SOURCE, "Drain").await?;
 
     // All of it ends while no controller runs.
-    lab.scale("deployment", "predrain/predrain-controller", 0).await?;
-    until("the controllers to stop", async || {
-        ensure!(lab.controllers().await?.is_empty(), "one is left");
-        Ok(())
-    })
-    .await?;
+    lab.stop_controllers().await?;
     for condition in ["VMEventScheduled", "PreemptionScheduled", "KernelDeadlock"] {
         set(lab, condition, "False", "").await?;
     }
-    lab.scale("deployment", "predrain/predrain-controller", 1).await?;
+    lab.scale_controllers(1).await?;
     withdrawn(lab, &preemption).await?;
     withdrawn(lab, &drain).await?;
     back_in_service(lab, "node1").await

@@ -6,6 +6,7 @@ mod crashes;
 mod draining;
 mod failing;
 mod owners;
+mod recounts;
 mod waves;
 mod writers;
 
@@ -21,6 +22,8 @@ pub fn all() -> Vec<Scenario> {
     vec![
         scenario!(writers::nothing_fights_and_their_value_wins).values(no_agents.clone()),
         scenario!(budgets::every_form_holds_and_lets_the_drain_finish).values(no_agents.clone()),
+        scenario!(recounts::a_step_down_that_removes_no_pod_leaves_no_budget_closed)
+            .values(no_agents.clone()),
         scenario!(owners::each_kind_moves_in_its_own_way)
             .values(with(json!({"extraOwners": [{"group": "argoproj.io", "resource": "rollouts"}]}))),
         scenario!(failing::hopeless_surges_are_given_up_and_the_rest_wait).values(no_agents.clone()),

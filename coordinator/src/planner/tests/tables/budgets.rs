@@ -1,0 +1,92 @@
+//! Disruption budgets.
+
+use super::*;
+
+#[test]
+fn a_budget_is_overridden_only_on_request_and_for_a_fatal_deadline() {
+    for (on_deadline, cause, deleted) in
+        [("delete", "Preemption", "87: delete old1"), ("delete", "Drain", ""), ("evict", "Preemption", "")]
+    {
+        let mut world = World::new(&["n1"], &[("on-deadline", on_deadline)]);
+        world.add_budget(BudgetRule::MinAvailable(Amount::Count(1)));
+        let world = world.after(json!({"nodeName": "n1", "cause": cause, "deadline": World::at(120)}), 130);
+        assert_eq!(world.moves(), deleted);
+        assert_eq!(world.phase(), if deleted.is_empty() { Phase::Missed } else { Phase::Drained });
+    }
+}
+
+/// Two replicas with `maxUnavailable: 1`, one of them on n1, and a third that was starting until the quota shrank.
+fn surged_into_a_full_quota() -> World {
+    let mut world = World::new(&["n1", "n2"], &[SURGE]);
+    world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
+    let mut world = world.after(drain(), 5);
+    let extra = world.active_pods().find(|pod| !pod.is_ready()).unwrap().meta.clone();
+    world.truth.pods.remove(&extra.key, &extra.uid);
+    world.quota = Some(2);
+    world
+}
+
+fn expected_pods(world: &World) -> u32 {
+    world.truth.budgets.iter().next().unwrap().expected_pods
+}
+
+#[test]
+fn a_budget_is_recounted_after_a_surge_is_given_up() {
+    let mut world = surged_into_a_full_quota();
+    world.run_until(60);
+    assert_eq!(world.story("scale recount evict"), "0: scale 3, 5: scale 2, 5: recount old2, 5: evict old1");
+}
+
+#[test]
+fn a_budget_is_recounted_after_a_scale_goes_on_as_detach() {
+    let mut world = World::new(&["n1"], &[SURGE, ("strategy", "scale")]).with(|world| world.quota = Some(2));
+    world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(0)));
+    assert_eq!(world.after(drain(), 60).moves(), "0: scale 2, 10: detach old1, 10: scale 1, 10: evict old1");
+}
+
+#[test]
+fn a_cancelled_surge_leaves_no_budget_overcounted() {
+    let mut world = surged_into_a_full_quota();
+    world.edit_interruption("notice", |spec| spec.withdrawn = true);
+    world.run_until(60);
+    assert_eq!(world.story("scale recount evict"), "0: scale 3, 5: scale 2, 5: recount old1");
+    assert_eq!(expected_pods(&world), 2);
+    world.assert_no_trace();
+}
+
+#[test]
+fn a_recount_is_repeated_once_kubernetes_has_seen_the_step_down() {
+    let mut world = surged_into_a_full_quota();
+    world.edit_interruption("notice", |spec| spec.withdrawn = true);
+    for _ in 0..20 {
+        world.run_budget();
+        world.catch_up();
+        world.startable().iter().for_each(|change| world.submit(change, true));
+    }
+    assert_eq!(world.story("scale recount"), "0: scale 3, 5: scale 2, 5: recount old1");
+    assert_eq!(expected_pods(&world), 3);
+    world.settle();
+    assert_eq!(expected_pods(&world), 2);
+    world.assert_no_trace();
+}
+
+#[test]
+fn a_budget_that_covers_other_workloads_too_is_not_marked_without_end() {
+    let mut world = World::new(&["n1", "n2"], &[SURGE]).with(|world| world.other_replicas = 5);
+    world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
+    let mut world = world.after(drain(), 60);
+    assert_eq!(world.story("recount evict"), "0: recount old2, 10: evict old1, 10: recount old2");
+    world.edit_interruption("notice", |spec| spec.withdrawn = true);
+    world.settle();
+    world.assert_no_trace();
+}
+
+#[test]
+fn a_step_down_that_removes_a_pod_needs_no_recount() {
+    let mut world = World::new(&["n1", "n2"], &[SURGE]);
+    world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
+    assert_eq!(
+        world.after(drain(), 60).story("scale recount evict"),
+        "0: scale 3, 10: evict old1, 10: scale 2"
+    );
+}
