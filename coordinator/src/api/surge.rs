@@ -80,10 +80,14 @@ impl fmt::Display for Strategy {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ReplacedPod {
     pub name: String,
     pub uid: String,
     pub since: Timestamp,
+    /// The end of its grace period, where further replacements wait for its place in a quota.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gone_by: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -43,7 +43,9 @@ pub fn report(
     let mut changes = Vec::new();
     for case in cases {
         let mut report = Report::begin(view, case);
-        let is_its = |dip: &&Dip| dip.interruption == case.interruption.meta.uid;
+        // A pending one keeps no dips, so they would never count as stored.
+        let keeps_dips = !matches!(case.standing, Standing::Pending(_));
+        let is_its = |dip: &&Dip| keeps_dips && dip.interruption == case.interruption.meta.uid;
         view.snapshot.unsaved_dips.iter().filter(is_its).for_each(|dip| report.add_dip(dip.clone()));
         if let (Standing::Active { .. }, Some(node)) = (&case.standing, case.node) {
             let concerned =

@@ -19,6 +19,8 @@ pub struct Budget {
     pub disruptions_allowed: i32,
     /// The replicas of its pods' owners, as of its last count.
     pub expected_pods: u32,
+    /// Its last count failed, which closes it.
+    pub count_failed: bool,
 }
 
 impl Budget {
@@ -74,6 +76,11 @@ impl From<policy::PodDisruptionBudget> for Budget {
             },
             disruptions_allowed: status.disruptions_allowed,
             expected_pods: status.expected_pods.try_into().unwrap_or(0),
+            count_failed: status
+                .conditions
+                .iter()
+                .flatten()
+                .any(|condition| condition.reason == "SyncFailed"),
         }
     }
 }

@@ -34,7 +34,7 @@ pub fn plan(
 
     let room = limit.saturating_sub(count(fleet.detached()));
     let attached =
-        fleet.ready_movers().filter(|(member, _)| member.pod.detached.is_none() && member.has_a_home());
+        fleet.surged_for().filter(|(member, _)| member.pod.detached.is_none() && member.has_a_home());
     let next: Vec<_> = attached.take(room as usize).collect();
     if !fleet.ready_movers().any(|(_, departure)| departure.awaits_cordon(view)) {
         changes.extend(next.iter().filter_map(|(member, _)| detach(fleet, member)));

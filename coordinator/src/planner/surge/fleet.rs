@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::{Choice, assess, record, scale};
+use super::{Choice, assess, record, scale, strategy};
 use crate::{
     api::{Surge, SurgeSpec},
     planner::{
@@ -25,7 +25,7 @@ pub struct Fleet<'a> {
     /// The active pods, in the order in which they should leave.
     pub members: Vec<Member<'a>>,
     pub terminating: Vec<&'a Pod>,
-    /// How the Ready pods that must move can be replaced. `None` if there are none.
+    /// How the pods that it is surged for can be replaced. `None` if there are none.
     pub choice: Option<Result<Choice, String>>,
 }
 
@@ -73,8 +73,8 @@ impl<'a> Fleet<'a> {
             terminating: others.into_iter().filter(|pod| pod.meta.deleting.is_some()).collect(),
             choice: None,
         };
-        let pods: Vec<_> = fleet.ready_movers().map(|(member, _)| member.pod).collect();
-        let choice = fleet.ready_movers().next().map(|(_, first)| assess(snapshot, &pods, &first.settings));
+        let pods: Vec<_> = fleet.surged_for().map(|(member, _)| member.pod).collect();
+        let choice = fleet.surged_for().next().map(|(_, first)| assess(snapshot, &pods, &first.settings));
         fleet.choice = choice;
         fleet
     }
@@ -85,6 +85,18 @@ impl<'a> Fleet<'a> {
             .iter()
             .filter(|member| member.serving)
             .filter_map(|member| Some((member, member.mover()?)))
+    }
+
+    /// The Ready movers, and then any that has stopped serving under a scale and is out of time.
+    /// A budget that expects the extra replica holds that one too.
+    pub fn surged_for(&self) -> impl Iterator<Item = (&Member<'a>, &Departure<'a>)> {
+        let scaled = self.stored.map(|stored| &stored.spec).filter(|record| record.scale.is_some());
+        let lapsed = self
+            .members
+            .iter()
+            .filter(move |member| !member.serving && scaled.is_some_and(|record| member.is_listed(record)))
+            .filter_map(|member| Some((member, member.mover().filter(|mover| mover.overdue.is_some())?)));
+        self.ready_movers().chain(lapsed)
     }
 
     pub fn has(&self, uid: &str) -> bool {
@@ -103,6 +115,24 @@ impl<'a> Fleet<'a> {
     pub fn coming(&self, record: &SurgeSpec) -> impl Iterator<Item = &Member<'a>> {
         self.attached()
             .filter(|member| member.departure.is_none() && !member.proven && !member.was_unready(record))
+    }
+
+    /// Those of them that the movers wait for: mid-rollout, only the ones of their own version.
+    pub fn awaited(&self, record: &SurgeSpec) -> impl Iterator<Item = &Member<'a>> {
+        let is_rolling_out = strategy::is_rolling_out(&self.family);
+        self.coming(record).filter(move |member| {
+            !is_rolling_out
+                || self.ready_movers().any(|(mover, _)| mover.set.is_some_and(|set| member.is_of(set)))
+        })
+    }
+
+    /// Whether the owner has yet to create a pod that the movers wait for.
+    pub fn lacks_a_pod(&self) -> bool {
+        let is_short =
+            |set: &Workload| count(self.attached().filter(|member| member.is_of(set))) < set.replicas;
+        count(self.attached()) < self.workload.replicas
+            || (strategy::is_rolling_out(&self.family)
+                && self.ready_movers().filter_map(|(mover, _)| mover.set).any(is_short))
     }
 
     /// The replicas that the owner wants, without ours.
@@ -135,6 +165,15 @@ impl<'a> Member<'a> {
 
     pub fn is_safe(&self) -> bool {
         self.proven && self.departure.is_none()
+    }
+
+    /// Whether the workload has the use of it. One that is about to leave need not prove itself first.
+    pub fn counts_as_ready(&self) -> bool {
+        self.proven || (self.serving && self.departure.is_some())
+    }
+
+    pub fn is_of(&self, set: &Workload) -> bool {
+        self.set.is_some_and(|own| own.meta.uid == set.meta.uid)
     }
 
     pub fn is_listed(&self, record: &SurgeSpec) -> bool {

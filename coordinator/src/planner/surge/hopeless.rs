@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::fleet::{Fleet, Member, count};
+use super::fleet::{Fleet, Member};
 use crate::{
     api::{Strategy, SurgeSpec},
     planner::view::View,
@@ -15,7 +15,8 @@ const CREATION_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Completes "given up, as …".
 pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> {
-    let mut coming = fleet.coming(record).peekable();
+    fleet.ready_movers().next()?;
+    let mut coming = fleet.awaited(record).peekable();
     if coming.peek().is_some() {
         let shut_out = coming.all(|member| is_shut_out_by_a_mover(view, fleet, member.pod));
         return shut_out
@@ -40,9 +41,7 @@ pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> 
     }
 
     let scale = record.scale.as_ref();
-    if count(fleet.attached()) >= fleet.workload.replicas
-        || scale.is_some_and(|scale| scale.next_extra.is_some())
-    {
+    if !fleet.lacks_a_pod() || scale.is_some_and(|scale| scale.next_extra.is_some()) {
         return None;
     }
     if let Some(failure) = fleet.create_failure() {
@@ -60,10 +59,9 @@ pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> 
 
 /// A quota that has let one replacement through has room again once the pod that it replaced is gone.
 fn may_get_room(view: &View, fleet: &Fleet, record: &SurgeSpec) -> bool {
-    let mut replacements = fleet.attached().filter(|member| member.is_newer_than(record) && member.is_safe());
-    replacements.any(|Member { pod, .. }| {
-        pod.ready_since().is_some_and(|since| !view.reached(since.plus(pod.grace).plus(CREATION_PATIENCE)))
-    })
+    let mut freed = record.pods.iter().filter_map(|listed| listed.gone_by);
+    fleet.attached().any(|member| member.is_newer_than(record) && member.is_safe())
+        && freed.any(|time| !view.reached(time.plus(CREATION_PATIENCE)))
 }
 
 /// Whether a pod that has to move keeps `pending` out of a domain that has a usable node.

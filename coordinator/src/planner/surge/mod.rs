@@ -1,5 +1,6 @@
 //! Starting replacements and putting owners back, one workload at a time, over all doomed nodes at once.
 
+mod blocking;
 mod detach;
 mod fleet;
 mod hopeless;
@@ -15,6 +16,7 @@ use std::{
 };
 
 use fleet::Fleet;
+use jiff::Timestamp;
 pub use strategy::{Choice, assess};
 
 use super::{
@@ -26,7 +28,7 @@ use super::{
 };
 use crate::{
     api::Strategy,
-    snapshot::{Step, Tag, Uid, Workload},
+    snapshot::{Pod, Step, Tag, Uid, Workload},
     time::Moment,
 };
 
@@ -52,7 +54,12 @@ pub struct Surges {
 pub fn plan<'a>(view: &View<'a>, dooms: &Dooms<'a>, departures: &Departures<'a>, plan: &mut Plan) -> Surges {
     let snapshot = view.snapshot;
     let mut workloads = Vec::new();
-    for departure in departures.iter().filter(|departure| departure.wants_replacement()) {
+    let mut movers: Vec<_> = departures.iter().filter(|departure| departure.wants_replacement()).collect();
+    // A pod that took the last room out of turn would wait for the pods that wait for room.
+    movers.sort_by_key(|mover| {
+        (mover.doom.deadline().unwrap_or(Timestamp::MAX), mover.doom.node.name(), mover.stage)
+    });
+    for departure in movers {
         match departure.workload {
             Some(workload) => workloads.push(workload),
             None => plan.notes.extend(
@@ -85,9 +92,12 @@ pub fn plan<'a>(view: &View<'a>, dooms: &Dooms<'a>, departures: &Departures<'a>,
     let in_use =
         scaled.fold(marked().filter(|pod| pod.detached.is_some()).count() as u32, u32::saturating_add);
     let mut room = view.config.limits.extra_pods.saturating_sub(in_use);
+    let is_due = |departure: &&Departure| departure.overdue.is_some() && departure.is_leaving();
+    let overdue: Vec<_> =
+        departures.iter().filter(is_due).map(|due| due.pod).filter(|pod| pod.is_active()).collect();
     let (mut surges, mut seen) = (Surges::default(), BTreeSet::new());
     for workload in workloads.into_iter().filter(|workload| seen.insert(&workload.meta.uid)) {
-        plan_workload(view, dooms, workload, &mut room, &mut surges, plan);
+        plan_workload(view, dooms, workload, &overdue, &mut room, &mut surges, plan);
     }
     plan.changes.extend(recount::unmark(view));
     surges
@@ -96,7 +106,7 @@ pub fn plan<'a>(view: &View<'a>, dooms: &Dooms<'a>, departures: &Departures<'a>,
 /// The verdict on one pod, at the cost of planning its workload alone.
 pub fn verdict_on<'a>(view: &View<'a>, dooms: &Dooms<'a>, departure: &Departure<'a>) -> Option<Verdict> {
     let (mut surges, mut room) = (Surges::default(), view.config.limits.extra_pods);
-    plan_workload(view, dooms, departure.workload?, &mut room, &mut surges, &mut Plan::default());
+    plan_workload(view, dooms, departure.workload?, &[], &mut room, &mut surges, &mut Plan::default());
     surges.verdicts.remove(&departure.pod.meta.uid)
 }
 
@@ -104,6 +114,7 @@ fn plan_workload<'a>(
     view: &View<'a>,
     dooms: &Dooms<'a>,
     workload: &'a Workload,
+    overdue: &[&Pod],
     room: &mut u32,
     surges: &mut Surges,
     plan: &mut Plan,
@@ -120,7 +131,7 @@ fn plan_workload<'a>(
 
     let limit = release::extra_pod_limit(view, &fleet, &record, *room);
     let release = release::decide(view, &fleet, &record, limit);
-    record::change_course(view, &fleet, &release, &mut record);
+    record::change_course(view, &fleet, &release, overdue, &mut record);
     let held = fleet.extra_pods(&record);
     let (mut changes, to_detach) = detach::plan(view, &fleet, &record, &release, limit);
     changes.extend(scale::plan(view, &fleet, &mut record, &release, limit, to_detach));

@@ -4,16 +4,16 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
+    blocking,
     fleet::{Fleet, Member, count},
     hopeless,
     release::Release,
     scale::{self, Observed},
-    strategy,
 };
 use crate::{
-    api::{GaveUp, ReplacedPod, Strategy, Surge, SurgeSpec},
+    api::{GaveUp, ReplacedPod, ScaleRecord, Strategy, Surge, SurgeSpec},
     planner::{Change, Note, Pace, Reason, Request, view::View},
-    snapshot::{Snapshot, Step, Whole, Workload},
+    snapshot::{Pod, Snapshot, Step, Whole, Workload},
     time::Moment,
 };
 
@@ -40,12 +40,15 @@ pub fn bring_up_to_date(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String>
         !fleet.members.iter().any(|member| member.proven && member.pod.meta.uid.as_str() == uid)
     });
     list_new_pods(view, fleet, &mut record);
+    if fleet.create_failure().is_some() {
+        note_when_room_is_freed(fleet, &mut record);
+    }
 
     let Some(written) = record.scale.clone() else { return Ok(record) };
     match scale::observe(view, fleet.workload, &written) {
         Observed::Ours(current) => record.scale = current,
         Observed::Refused(refusal) => {
-            record.scale = None;
+            record.scale = (written.extra > 0).then_some(ScaleRecord { next_extra: None, ..written });
             leave_scale(view, fleet, &mut record, format!("scaling it was refused: {refusal}"));
         }
         Observed::Overwritten => {
@@ -74,6 +77,9 @@ fn list_new_pods(view: &View, fleet: &Fleet, record: &mut SurgeSpec) {
         record.started_at = view.now;
         record.pods.iter_mut().for_each(|listed| listed.since = view.now);
     }
+    // A record outlives its pods' shutdown, and the workload may have grown healthier since it began.
+    let ready = fleet.members.iter().filter(|member| member.counts_as_ready() && !member.is_listed(record));
+    record.ready_before = record.ready_before.max(count(ready).try_into().unwrap_or(i32::MAX));
     // Pods that have left matter only to a step down.
     if record.scale.is_none() {
         record.pods.retain(|listed| fleet.has(&listed.uid));
@@ -82,7 +88,16 @@ fn list_new_pods(view: &View, fleet: &Fleet, record: &mut SurgeSpec) {
         name: pod.name().into(),
         uid: pod.meta.uid.to_string(),
         since: view.now,
+        gone_by: None,
     }));
+}
+
+/// Once a pod is gone, nothing else shows that its place in a quota is about to be free.
+fn note_when_room_is_freed(fleet: &Fleet, record: &mut SurgeSpec) {
+    for listed in record.pods.iter_mut().filter(|listed| listed.gone_by.is_none()) {
+        let pod = fleet.terminating.iter().find(|pod| pod.meta.uid.as_str() == listed.uid);
+        listed.gone_by = pod.and_then(|pod| pod.meta.deleting);
+    }
 }
 
 fn begin(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String> {
@@ -96,8 +111,7 @@ fn begin(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String> {
         Some(Err(obstacle)) => return Err(obstacle.clone()),
         None => return Err("no Ready pod has to move".into()),
     };
-    let serves = |member: &&Member| member.proven || (member.serving && member.departure.is_some());
-    let ready = count(fleet.members.iter().filter(serves));
+    let ready = count(fleet.members.iter().filter(|member| member.counts_as_ready()));
     let shortfall = fleet.workload.replicas.saturating_sub(ready);
     let unready = fleet.attached().filter(|member| !member.serving).take(shortfall as usize);
     Ok(SurgeSpec {
@@ -131,19 +145,29 @@ pub fn is_too_old(view: &View, fleet: &Fleet, record: &SurgeSpec) -> bool {
 }
 
 /// Switches to detach, gives up, or lets go of pods that no longer have to move.
-pub fn change_course(view: &View, fleet: &Fleet, release: &Release, record: &mut SurgeSpec) {
+pub fn change_course(
+    view: &View,
+    fleet: &Fleet,
+    release: &Release,
+    overdue: &[&Pod],
+    record: &mut SurgeSpec,
+) {
     let stays = |uid: &str| {
         let mut members =
             fleet.attached().filter(|member| member.mover().is_none() && !release.finishes(member.pod));
         members.any(|member| member.pod.meta.uid.as_str() == uid)
     };
     record.pods.retain(|listed| !stays(&listed.uid));
-    if record.gave_up.is_some() || fleet.choice.is_none() {
+    // Extra pods can outlast the pods that they came for, as when a StatefulSet's member does not come back.
+    if record.gave_up.is_some() || (fleet.choice.is_none() && fleet.extra_pods(record) == 0) {
         return;
     }
 
     if is_too_old(view, fleet, record) {
         record.gave_up = Some(GaveUp { at: view.now, reason: "it has reached limits.surgeAge".into() });
+    } else if let Some(budget) = blocking::closed_by_detach(view, fleet) {
+        let reason = format!("Kubernetes cannot count budget {}", budget.meta.key.name);
+        record.gave_up = Some(GaveUp { at: view.now, reason });
     } else if let Some(reason) = hopeless::reason(view, fleet, record).filter(|_| release.replaced.is_empty())
     {
         record.gave_up = Some(GaveUp { at: view.now, reason });
@@ -153,32 +177,14 @@ pub fn change_course(view: &View, fleet: &Fleet, release: &Release, record: &mut
         .filter(|choice| matches!(choice, Ok(choice) if choice.strategy == Strategy::Detach))
     {
         leave_scale(view, fleet, record, choice.reason.clone());
-    } else if let Some(budget) = budget_closed_by_scale(view, fleet, release, record) {
-        leave_scale(view, fleet, record, format!("the extra replica keeps budget {budget} closed"));
+    } else if let Some(budget) = blocking::closed_by_scale(view, fleet, release, record, overdue) {
+        leave_scale(
+            view,
+            fleet,
+            record,
+            format!("the extra replica keeps budget {} closed", budget.meta.key.name),
+        );
     }
-}
-
-fn budget_closed_by_scale<'a>(
-    view: &View<'a>,
-    fleet: &Fleet<'a>,
-    release: &Release,
-    record: &SurgeSpec,
-) -> Option<&'a str> {
-    record.scale.as_ref().filter(|scale| scale.extra > 0)?;
-    let extra_is_unready =
-        fleet.coming(record).next().is_some() || count(fleet.attached()) < fleet.workload.replicas;
-    fleet.ready_movers().find_map(|(member, departure)| {
-        let mut closed = view
-            .snapshot
-            .budgets_of(member.pod)
-            .filter(|budget| budget.disruptions_allowed < 1 && budget.rule.grows_with_replicas());
-        let budget = closed.find(|budget| {
-            let never_opens = fleet.can_detach() && !strategy::opens_at(budget, fleet.workload.replicas);
-            let is_due = departure.overdue.is_some() && (extra_is_unready || fleet.can_detach());
-            is_due || (never_opens && release.replaces(member.pod))
-        });
-        Some(&*budget?.meta.key.name)
-    })
 }
 
 /// Saves the record if it has changed, or deletes it if the surge is over. `idle`: nothing is left to change.

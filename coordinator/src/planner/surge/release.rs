@@ -148,11 +148,7 @@ impl<'a> Spare<'a> {
         );
 
         let of_set = |set: &'a Workload| {
-            let members: Vec<_> = fleet
-                .members
-                .iter()
-                .filter(|member| member.set.is_some_and(|own| own.meta.uid == set.meta.uid))
-                .collect();
+            let members: Vec<_> = fleet.members.iter().filter(|member| member.is_of(set)).collect();
             let ours = count(members.iter().filter(|member| member.is_newer_than(record))).min(extra);
             let unready = count(members.iter().filter(|member| member.was_unready(record)));
             (set.meta.uid.as_str(), spare(members, set.replicas, set.replicas.saturating_sub(ours + unready)))
@@ -226,8 +222,16 @@ pub fn pass_verdicts(
         let message = format!("Its node is gone, so pod {} goes before a replacement is Ready", pod.name());
         plan.notes.push(Note::on_workload(workload, Reason::CutOffReached, message).once_for(&pod.meta.uid));
     }
-    for (Member { pod, .. }, _) in fleet.ready_movers() {
-        let verdict = if release.replaces(pod) && record.gave_up.is_none() {
+    // A step down waits for the ReplicaSet's next pod. One that is left from the last would be taken for it.
+    let is_shrinking = record.scale.is_some()
+        && fleet.has_replica_sets()
+        && !strategy::is_rolling_out(&fleet.family)
+        && count(fleet.attached()) > workload.replicas;
+    for (Member { pod, .. }, departure) in fleet.ready_movers() {
+        let is_replaced = release.replaces(pod) && record.gave_up.is_none();
+        let verdict = if is_replaced && is_shrinking && departure.overdue.is_none() {
+            Some(Verdict::Wait(Awaited::Replacement.because("waiting for the surplus pod to be removed")))
+        } else if is_replaced {
             let note = Note::on_workload(
                 workload,
                 Reason::ReplacementReady,
@@ -244,7 +248,7 @@ pub fn pass_verdicts(
 
 fn what_is_missing(fleet: &Fleet, record: &SurgeSpec, limit: u32) -> String {
     let worst = fleet
-        .coming(record)
+        .awaited(record)
         .min_by_key(|member| !matches!(member.pod.state, PodState::Unschedulable(_) | PodState::Failing(_)));
     match worst.map(|member| (member.pod.name(), &member.pod.state)) {
         Some((name, PodState::Unschedulable(why))) => {

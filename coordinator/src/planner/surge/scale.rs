@@ -20,6 +20,7 @@ use crate::{
 pub enum Observed {
     /// The replicas are as predrain left them. `None` once they are back at the original.
     Ours(Option<ScaleRecord>),
+    /// A step up was refused.
     Refused(String),
     /// Someone else has set them, and their value stands.
     Overwritten,
@@ -50,7 +51,9 @@ pub fn observe(view: &View, workload: &Workload, scale: &ScaleRecord) -> Observe
     }
     if workload.generation == scale.generation {
         return match view.snapshot.refusal(&workload.meta.uid, Step::Scale) {
-            Some(refusal) if scale.extra == 0 => Observed::Refused(refusal.into()),
+            Some(refusal) if most_extra(scale) > scale.extra.unsigned_abs() => {
+                Observed::Refused(refusal.into())
+            }
             // Applying the surged count changes no generation, but makes it the owner's own.
             _ if scale.extra > 0 && workload.replicas_manager.is_some() => Observed::Overwritten,
             // An intent stands while it can still be written, for a former leader's request may be on its way.

@@ -4,7 +4,7 @@ use super::world::{World, owner};
 use crate::{
     api::marks::{self, HookOutcome},
     planner::{Change, Reliance, Request},
-    snapshot::{Key, Labels, Meta, Owner, Setback, Step, Whole},
+    snapshot::{Budget, Key, Labels, Meta, Owner, PodState, Setback, Step, Whole},
 };
 
 enum Failure {
@@ -103,6 +103,9 @@ impl World {
             Request::Scale { generation, replicas, .. } => {
                 is_current(Some(&self.workload("web").meta), subject)?;
                 assert_eq!(self.workload("web").generation, generation);
+                if replicas > self.most_replicas.max(self.wanted) {
+                    return Err(Failure::Refused);
+                }
                 assert!(
                     replicas >= self.wanted,
                     "scaled to {replicas}, below its owner's {}: {:?}",
@@ -156,8 +159,15 @@ impl World {
 
     fn evict(&mut self, name: &str) -> Result<(), Failure> {
         self.run_budget();
-        let is_closed = self.truth.budgets.iter().any(|budget| budget.disruptions_allowed < 1);
-        if is_closed && self.truth.pods.named("ns", name).is_some_and(|pod| pod.is_ready()) {
+        let pod = self.truth.pods.named("ns", name).unwrap();
+        let holds = |budget: &Budget| {
+            let required = budget.rule.required(budget.expected_pods);
+            let costs_nothing = !pod.is_ready() && (1..=self.healthy()).contains(&required);
+            budget.disruptions_allowed < 1 && !costs_nothing
+        };
+        // A pod that has never run is not asked about.
+        let has_run = pod.is_ready() || pod.state == PodState::Unready;
+        if has_run && self.truth.budgets.iter().any(holds) {
             return Err(Failure::Refused);
         }
         self.terminate(name);

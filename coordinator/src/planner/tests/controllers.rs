@@ -104,6 +104,10 @@ impl World {
         self.truth.pods.iter().filter_map(|pod| pod.meta.deleting.or(self.turns_ready(pod))).min()
     }
 
+    pub fn healthy(&self) -> u32 {
+        self.ready_pods() + self.other_replicas
+    }
+
     /// Like the real one, it counts only when a pod has changed, and by the replicas that the Deployment controller has seen.
     pub fn run_budget(&mut self) {
         let Some(mut budget) = self.truth.budgets.iter().next().cloned() else { return };
@@ -111,11 +115,20 @@ impl World {
         if self.counted_by_budget.replace(pods.clone()) == Some(pods) {
             return;
         }
-        let expected = self.workload("web-v1").replicas + self.other_replicas;
+        let failed = self.now < self.surges_are_unknown_until
+            && self.truth.pods.iter().any(|pod| pod.detached.is_some());
+        let expected = if failed {
+            budget.expected_pods
+        } else {
+            self.workload("web-v1").replicas + self.other_replicas
+        };
         let allowed =
-            (self.ready_pods() + self.other_replicas).saturating_sub(budget.rule.required(expected)) as i32;
-        if (budget.disruptions_allowed, budget.expected_pods) != (allowed, expected) {
-            (budget.disruptions_allowed, budget.expected_pods) = (allowed, expected);
+            if failed { 0 } else { self.healthy().saturating_sub(budget.rule.required(expected)) as i32 };
+        if (budget.disruptions_allowed, budget.expected_pods, budget.count_failed)
+            != (allowed, expected, failed)
+        {
+            (budget.disruptions_allowed, budget.expected_pods, budget.count_failed) =
+                (allowed, expected, failed);
             budget.meta.version = self.next_revision();
             self.truth.budgets.put(budget);
         }

@@ -24,6 +24,8 @@ struct Setup {
     /// Replacements never turn Ready.
     broken: bool,
     quota: Option<usize>,
+    /// How many extra replicas an admission policy allows.
+    most_extra: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +40,8 @@ enum Happening {
     OwnerScales(u32),
     ReconcilerApplies,
     PodCrashes(usize),
+    /// Unlike one that crashes, it stays so.
+    PodTurnsUnready(usize),
     HooksAnswer(bool),
     TimePasses(u64),
     /// The controller hears of one kind of object.
@@ -69,11 +73,18 @@ fn setups() -> impl Strategy<Value = Setup> {
         words,
         prop::option::of(budgets),
         flags,
-        prop::option::weighted(0.1, 0..2usize),
+        (prop::option::weighted(0.2, 0..2usize), prop::option::weighted(0.1, 0..2u32)),
     )
         .prop_map(
-            |(nodes, (surge, strategy), budget, (autoscaled, can_detach, has_hook, broken), spare)| Setup {
+            |(
+                nodes,
+                (surge, strategy),
+                budget,
+                (autoscaled, can_detach, has_hook, broken),
+                (spare, most_extra),
+            )| Setup {
                 quota: spare.map(|spare| nodes.len() + spare),
+                most_extra,
                 nodes,
                 surge,
                 strategy,
@@ -95,6 +106,7 @@ fn happenings() -> impl Strategy<Value = Happening> {
         1 => (0..5u32).prop_map(Happening::OwnerScales),
         1 => Just(Happening::ReconcilerApplies),
         1 => index().prop_map(Happening::PodCrashes),
+        1 => index().prop_map(Happening::PodTurnsUnready),
         1 => any::<bool>().prop_map(Happening::HooksAnswer),
         6 => (200..12_000u64).prop_map(Happening::TimePasses),
         12 => (0..5u8).prop_map(Happening::CacheHears),
@@ -128,6 +140,7 @@ fn build(setup: &Setup) -> World {
     }
     world.start_up = world.start_up.filter(|_| !setup.broken);
     world.quota = setup.quota;
+    world.most_replicas = setup.most_extra.map_or(u32::MAX, |extra| world.wanted + extra);
     world.catch_up();
     world
 }
@@ -154,11 +167,14 @@ fn play(world: &mut World, happening: &Happening) {
         }
         Happening::OwnerScales(replicas) => world.apply_replicas(replicas),
         Happening::ReconcilerApplies => world.apply_replicas(world.wanted),
-        Happening::PodCrashes(index) => {
+        Happening::PodCrashes(index) | Happening::PodTurnsUnready(index) => {
             let ready: Vec<_> =
                 world.active_pods().filter(|pod| pod.is_ready()).map(|pod| pod.name().to_owned()).collect();
             if let Some(name) = ready.get(index % ready.len().max(1)) {
-                world.edit_pod(name, |pod| pod.state = PodState::Starting);
+                let recovers = matches!(happening, Happening::PodCrashes(_));
+                world.edit_pod(name, |pod| {
+                    pod.state = if recovers { PodState::Starting } else { PodState::Unready }
+                });
                 world.floor = world.floor.min(world.ready_pods());
                 world.inform_replica_set();
             }
@@ -193,6 +209,7 @@ fn play(world: &mut World, happening: &Happening) {
         Happening::AllCatchUp => {
             world.settle();
             assert_overdue_pods_are_evicted(world);
+            world.renew_promise();
         }
     }
 }
@@ -218,10 +235,11 @@ fn assert_overdue_pods_are_evicted(world: &mut World) {
                 let is_asked = plan.changes.iter().any(|change| {
                     change.subject.uid == pod.meta.uid && matches!(change.request, Request::Evict(_))
                 });
-                let plain_drain_is_blocked =
-                    world.truth.budgets.iter().any(|budget| {
-                        world.ready_pods().min(world.wanted) <= budget.rule.required(world.wanted)
-                    });
+                let plain_drain_is_blocked = world.truth.budgets.iter().any(|budget| {
+                    let (healthy, required) =
+                        (world.ready_pods().min(world.wanted), budget.rule.required(world.wanted));
+                    healthy <= required && (pod.is_ready() || !(1..=healthy).contains(&required))
+                });
                 assert!(
                     is_asked && plain_drain_is_blocked,
                     "{} is past its cut-off, after {:?}",

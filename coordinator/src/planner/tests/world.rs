@@ -37,6 +37,10 @@ pub struct World {
     /// `None`: new pods never turn Ready.
     pub start_up: Option<Duration>,
     pub quota: Option<usize>,
+    /// An admission policy refuses a scale beyond this.
+    pub most_replicas: u32,
+    /// Until then, a budget that has a detached pod cannot be counted.
+    pub surges_are_unknown_until: Timestamp,
     pub template: Pod,
     pub hooks_answer: bool,
     /// predrain's writes, statuses aside, each with the second in which it was made.
@@ -60,6 +64,8 @@ impl World {
             floor: nodes.len() as u32,
             start_up: Some(Duration::from_secs(10)),
             quota: None,
+            most_replicas: u32::MAX,
+            surges_are_unknown_until: Self::at(0),
             template: Pod {
                 labels: [("app", "web"), ("pod-template-hash", "v1")].into_iter().collect(),
                 controller: Some(owner("ReplicaSet", "web-v1")),
@@ -129,6 +135,7 @@ impl World {
             rule,
             disruptions_allowed: 0,
             expected_pods: 0,
+            count_failed: false,
         });
     }
 
@@ -274,6 +281,17 @@ impl World {
             let excused = Reason::DIPS.into_iter().any(|reason| self.said(reason));
             assert!(excused || !opted_in, "a dip without an Event when {name} went, after {:?}", self.writes);
             self.floor = self.ready_pods();
+        }
+    }
+
+    /// While no pod is under notice, the workload has what is Ready now, and earlier Events excuse nothing.
+    pub fn renew_promise(&mut self) {
+        let mut notices = self.truth.interruptions.iter().filter(|notice| !notice.spec.withdrawn);
+        if !notices
+            .any(|notice| self.active_pods().any(|pod| pod.node.as_deref() == Some(&notice.spec.node_name)))
+        {
+            self.floor = self.ready_pods().min(self.wanted);
+            self.notes.retain(|note| !Reason::DIPS.contains(&note.reason));
         }
     }
 

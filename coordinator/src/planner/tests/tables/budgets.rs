@@ -58,11 +58,8 @@ fn a_cancelled_surge_leaves_no_budget_overcounted() {
 fn a_recount_is_repeated_once_kubernetes_has_seen_the_step_down() {
     let mut world = surged_into_a_full_quota();
     world.edit_interruption("notice", |spec| spec.withdrawn = true);
-    for _ in 0..20 {
-        world.run_budget();
-        world.catch_up();
-        world.startable().iter().for_each(|change| world.submit(change, true));
-    }
+    world.run_predrain();
+    world.run_budget();
     assert_eq!(world.story("scale recount"), "0: scale 3, 5: scale 2, 5: recount old1");
     assert_eq!(expected_pods(&world), 3);
     world.settle();
@@ -89,4 +86,47 @@ fn a_step_down_that_removes_a_pod_needs_no_recount() {
         world.after(drain(), 60).story("scale recount evict"),
         "0: scale 3, 10: evict old1, 10: scale 2"
     );
+}
+
+#[test]
+fn a_budget_that_kubernetes_failed_to_count_is_tried_again_until_the_cut_off() {
+    for (known_from, story) in
+        [(25, "0: detach old1, 26: evict old1"), (1000, "0: detach old1, 87: reattach old1, 87: evict old1")]
+    {
+        let mut world = World::new(&["n1", "n2"], &[SURGE, ("strategy", "detach")]);
+        world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
+        world.surges_are_unknown_until = World::at(known_from);
+        let world = world.after(spot(120), 100);
+        assert_eq!(world.moves(), story);
+        assert_eq!(world.gave_up("cannot count budget"), known_from > 87);
+    }
+}
+
+#[test]
+fn the_extra_replica_does_not_hold_a_pod_that_has_turned_unready() {
+    for (pinned, story) in [
+        (false, "0: scale 3, 87: detach old1, 87: scale 2, 87: evict old1"),
+        (true, "0: scale 3, 87: scale 2, 87: evict old1"),
+    ] {
+        let world = World::new(&["n1", "n2"], &[SURGE]).with(|world| world.start_up = None);
+        let mut world = if pinned { world.pinned() } else { world };
+        world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
+        let mut world = world.after(spot(120), 5);
+        world.edit_pod("old1", |pod| pod.state = PodState::Unready);
+        world.floor = 1;
+        world.run_until(100);
+        assert_eq!(world.moves(), story);
+    }
+}
+
+#[test]
+fn the_extra_replica_does_not_hold_another_workloads_pod_past_its_cut_off() {
+    let mut world =
+        World::new(&["n1"], &[SURGE]).with(|world| (world.start_up, world.other_replicas) = (None, 1));
+    world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
+    let mut world = world.after(drain(), 5);
+    world.add_running_pod("other", "n2", Pod { grace: Duration::from_secs(5), ..Pod::default() });
+    world.interrupt("spot", json!({"nodeName": "n2", "cause": "Preemption", "deadline": World::at(35)}));
+    world.run_until(30);
+    assert_eq!(world.moves(), "0: scale 2, 27: detach old1, 27: scale 1, 27: evict other");
 }

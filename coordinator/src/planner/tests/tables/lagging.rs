@@ -81,3 +81,37 @@ fn a_dip_reaches_the_status_although_the_eviction_goes_first() {
     assert_eq!(status.dips, ["Deployment ns/web: CutOffReached"]);
     assert_eq!(world.cache.unsaved_dips, []);
 }
+
+#[test]
+fn a_surplus_pod_is_not_taken_for_a_sign_that_the_replica_set_has_caught_up() {
+    let mut world = World::new(&["n1", "n1"], &[SURGE]).after(drain(), 9);
+    let new: Vec<_> =
+        world.active_pods().filter(|pod| !pod.is_ready()).map(|pod| pod.name().to_owned()).collect();
+    for (index, name) in new.iter().enumerate() {
+        world.edit_pod(name, |pod| pod.state = PodState::Ready { since: World::at(9) });
+        world.inform_replica_set();
+        world.run_predrain();
+        if index == 0 {
+            world.inform_replica_set();
+            world.run_replica_set();
+            world.run_predrain();
+        }
+    }
+    // It has heard of no eviction since the first, and acts on whatever size predrain has reached.
+    world.run_deployment();
+    world.run_replica_set();
+    world.run_until(60);
+    assert_eq!(world.active_pods().map(Pod::name).collect::<Vec<_>>(), new);
+}
+
+#[test]
+fn a_dip_that_is_not_stored_yet_does_not_keep_a_postponed_interruption_busy() {
+    let notice = json!({"nodeName": "n1", "cause": "Maintenance", "deadline": World::at(120)});
+    let mut world = World::new(&["n1"], &[SURGE]).with(|world| world.start_up = None).after(notice, 86);
+    world.now = World::at(87);
+    world.plan();
+    assert_eq!(world.cache.unsaved_dips.len(), 1);
+    world.edit_interruption("notice", |spec| spec.deadline = Some(World::at(100_000)));
+    world.settle();
+    assert_eq!((world.phase(), world.cache.unsaved_dips.len()), (Phase::Pending, 0));
+}

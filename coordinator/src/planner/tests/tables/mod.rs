@@ -2,6 +2,7 @@
 
 mod budgets;
 mod deadlines;
+mod hopeless;
 mod lagging;
 mod order;
 mod policy;
@@ -15,7 +16,7 @@ use super::world::{World, owner};
 use crate::{
     api::{Phase, marks},
     planner::{Hold, Reason, Request, hold},
-    snapshot::{Amount, BudgetRule, Labels, Pod, PodState},
+    snapshot::{Amount, BudgetRule, Labels, Owner, Pod, PodState, Workload},
 };
 
 const SURGE: (&str, &str) = ("surge", "true");
@@ -53,6 +54,50 @@ impl World {
 
     fn phase(&self) -> Phase {
         self.truth.interruptions.named("", "notice").unwrap().phase()
+    }
+
+    /// Has an owner of another kind make the pods. The model runs it as it runs the ReplicaSet.
+    fn made_by(mut self, api_version: &str, kind: &str) -> Self {
+        let mut set = self.workload("web-v1").clone();
+        self.truth.table_for(&set).remove(&set.meta.key, &set.meta.uid);
+        let mut changed = (*set.kind).clone();
+        changed.resource.group = api_version.split('/').next().unwrap().into();
+        (changed.resource.api_version, changed.resource.kind) = (api_version.into(), kind.into());
+        set.kind = changed.into();
+        self.put_workload(set);
+        let maker = Some(Owner { api_version: api_version.into(), ..owner(kind, "web-v1") });
+        self.template.controller = maker.clone();
+        self.edit_pod("old1", |pod| pod.controller = maker);
+        self
+    }
+
+    /// Keeps the pods from being detached.
+    fn pinned(mut self) -> Self {
+        self.template.placed_by_hash = true;
+        for index in 1..=self.wanted {
+            self.edit_pod(&format!("old{index}"), |pod| pod.placed_by_hash = true);
+        }
+        self
+    }
+
+    /// Lets predrain write, with a fresh cache, while Kubernetes stands still.
+    fn run_predrain(&mut self) {
+        for _ in 0..20 {
+            let unheard = std::mem::take(&mut self.seen_by_replica_set);
+            self.catch_up();
+            self.seen_by_replica_set = unheard;
+            self.startable().iter().for_each(|change| self.submit(change, true));
+        }
+    }
+
+    fn gave_up(&self, words: &str) -> bool {
+        self.notes.iter().any(|note| note.reason == Reason::SurgeAbandoned && note.message.contains(words))
+    }
+
+    fn waiting(&self) -> Vec<(&str, &str)> {
+        let status = self.truth.interruptions.named("", "notice").unwrap().status.as_ref().unwrap();
+        let pods = status.workloads.iter().flat_map(|workload| &workload.pods);
+        pods.map(|pod| (pod.name.as_str(), pod.waiting_for.as_str())).collect()
     }
 
     fn add_neighbour(

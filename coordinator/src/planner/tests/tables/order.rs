@@ -49,3 +49,43 @@ fn a_pod_that_tolerates_the_taint_is_evicted_once() {
     world.run_until(60);
     assert_eq!((world.moves(), world.phase()), ("0: evict first".into(), Phase::Drained));
 }
+
+#[test]
+fn a_pod_that_outstays_its_grace_period_holds_up_no_later_one() {
+    let mut world = World::new(&["n2"], &[]);
+    world.add_neighbour("finalized", "ReplicaSet", &[], |_| {});
+    world.add_neighbour("late", "ReplicaSet", &[("predrain.dev/drain-order", "1")], |_| {});
+    world.edit_pod("finalized", |pod| pod.meta.deleting = Some(World::at(5)));
+    world.interrupt("notice", drain());
+    for second in 0..40 {
+        world.now = World::at(second);
+        world.run_predrain();
+    }
+    assert_eq!(world.moves(), "35: evict late");
+    assert_eq!(world.waiting(), [("finalized", "Removal"), ("late", "Shutdown")]);
+}
+
+#[test]
+fn the_last_room_goes_to_the_pod_whose_turn_is_first() {
+    let mut world = World::new(&["n1"], &[SURGE]);
+    world.config.limits.extra_pods = 1;
+    // It comes before web by name, and after it in the drain order.
+    let later =
+        Workload { meta: world.meta("ns", "later"), controller: None, ..world.workload("web-v1").clone() };
+    world.put_workload(later);
+    world.add_neighbour(
+        "later",
+        "ReplicaSet",
+        &[("predrain.dev/surge", "true"), ("predrain.dev/drain-order", "1")],
+        |_| {},
+    );
+    world.interrupt("notice", drain());
+    world.catch_up();
+    let limited = |world: &World, name: &str| {
+        let plan = crate::planner::plan(&world.cache, &world.config, world.now);
+        plan.changes.iter().any(|change| {
+            matches!(&change.request, Request::SaveSurge(surge) if surge.spec.workload.name == name && surge.spec.scale.is_none())
+        })
+    };
+    assert_eq!((limited(&world, "web"), limited(&world, "later")), (false, true));
+}

@@ -42,26 +42,6 @@ fn annotations_shape_the_surge() {
 }
 
 #[test]
-fn a_quota_with_room_for_one_goes_in_waves() {
-    let world = World::new(&["n1", "n1"], &[SURGE]).with(|world| world.quota = Some(3)).after(drain(), 60);
-    assert_eq!(world.story("evict"), "10: evict old1, 22: evict old2");
-}
-
-#[test]
-fn a_full_quota_is_undone_before_the_eviction() {
-    for (strategy, story) in [
-        ("scale", "0: scale 2, 0: scale 1, 0: evict old1"),
-        ("detach", "0: detach old1, 0: reattach old1, 0: evict old1"),
-    ] {
-        let world = World::new(&["n1"], &[SURGE, ("strategy", strategy)])
-            .with(|world| world.quota = Some(1))
-            .after(drain(), 60);
-        assert_eq!(world.moves(), story);
-        assert!(world.said(Reason::SurgeAbandoned));
-    }
-}
-
-#[test]
 fn pods_that_were_unready_before_are_not_waited_for() {
     let mut world = World::new(&["n1", "n2"], &[SURGE]);
     world.edit_pod("old2", |pod| pod.state = PodState::Unready);
@@ -72,8 +52,7 @@ fn pods_that_were_unready_before_are_not_waited_for() {
 #[test]
 fn a_canary_does_not_stand_in_for_a_stable_pod() {
     let mut world = World::new(&["n1"], &[SURGE]);
-    let canary =
-        crate::snapshot::Workload { meta: world.meta("ns", "web-v2"), ..world.workload("web-v1").clone() };
+    let canary = Workload { meta: world.meta("ns", "web-v2"), ..world.workload("web-v1").clone() };
     world.put_workload(canary);
     world.add_running_pod(
         "canary",
@@ -92,15 +71,6 @@ fn winding_down_undoes_everything() {
         world.assert_no_trace();
         assert_eq!(world.active_pods().map(Pod::name).collect::<Vec<_>>(), ["old1"]);
     }
-}
-
-#[test]
-fn a_surge_ends_at_its_age_limit() {
-    let mut world = World::new(&["n1"], &[SURGE, ("timeout", "5h")])
-        .with(|world| world.start_up = None)
-        .after(drain(), 4000);
-    assert_eq!(world.moves(), "0: scale 2, 3600: scale 1, 3600: evict old1");
-    assert!(world.plan().changes.is_empty() && world.said(Reason::SurgeAbandoned));
 }
 
 #[test]
@@ -167,4 +137,30 @@ fn another_drainer_is_held_until_the_replacement_is_ready() {
     assert!(matches!(held(&world), Hold::Waiting(message) if message.contains("to be Ready")));
     world.run_until(10);
     assert_eq!((held(&world), world.story("")), (Hold::None, "0: tell old1, 0: scale 2".into()));
+}
+
+#[test]
+fn a_record_that_lingers_does_not_lower_the_next_floor() {
+    let mut world = World::new(&["n1", "n1", "n2"], &[SURGE, ("strategy", "detach")]);
+    world.edit_pod("old2", |pod| pod.state = PodState::Unready);
+    world.floor = 2;
+    let mut world = world.after(drain(), 11);
+    world.edit_pod("old1", |pod| pod.meta.deleting = Some(World::at(100_000)));
+    world.run_until(50);
+    world.renew_promise();
+    world.interrupt("later", json!({"nodeName": "n2", "cause": "Drain"}));
+    world.run_until(100);
+    assert_eq!(world.story("evict"), "0: evict old2, 10: evict old1, 60: evict old3");
+}
+
+#[test]
+fn a_step_down_keeps_the_replacement_beside_an_unrelated_unready_pod() {
+    let mut world = World::new(&["n1", "n2"], &[SURGE]);
+    world.edit_pod("old2", |pod| pod.state = PodState::Unready);
+    world.floor = 1;
+    let mut world = world.after(drain(), 5);
+    let replacement =
+        world.active_pods().find(|pod| pod.name().starts_with("new")).unwrap().name().to_owned();
+    world.run_until(60);
+    assert_eq!(world.active_pods().map(Pod::name).collect::<Vec<_>>(), [&replacement, "old2"]);
 }
