@@ -228,8 +228,8 @@ monitoring:
     labels:
       grafana_dashboard: "1"
 
-# Helm hooks: Jobs that are scheduled as the controller is.
-hooks:
+# Jobs that are scheduled as the controller is.
+helmHooks:
   # Before an uninstall, stop the controller and undo all that is in flight.
   cleanup: true
   # Before an upgrade, upgrade the CRDs, which Helm itself never does.

@@ -21,6 +21,7 @@ enum Command {
     #[command(flatten)]
     Cli(cli::Command),
     /// Run the controller (the chart does this).
+    #[command(hide = true)]
     Controller {
         /// The configuration that the chart renders from its values.
         #[arg(long)]

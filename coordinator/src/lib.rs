@@ -24,6 +24,7 @@ mod sources;
 mod telemetry;
 mod time;
 
+#[doc(hidden)]
 pub use command::{run, run_agent};
 
 /// Property tests run the same cases every time, unless `PROPTEST_RNG_SEED` asks for others.

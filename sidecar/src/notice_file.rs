@@ -9,11 +9,13 @@ use std::{
     time::Duration,
 };
 
-use predrain_sidecar::protocol::{MAX_NOTICE_BYTES, Notice};
+use predrain_sidecar::protocol::Notice;
 use tokio::sync::watch;
 
 use crate::log;
 
+/// The largest notice, in bytes of JSON, that the sidecar reads.
+pub const MAX_NOTICE_BYTES: usize = 4096;
 /// About as long as the kubelet takes to write the file.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -69,7 +71,7 @@ impl NoticeFile {
             return;
         }
         match &notice {
-            Some(Notice { id, cause, deadline }) => {
+            Some(Notice { id, cause, deadline, .. }) => {
                 log::info(format_args!(
                     "notice {id}: {cause}, deadline {}",
                     deadline.as_deref().unwrap_or("none")

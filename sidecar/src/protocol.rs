@@ -11,17 +11,12 @@ pub const PORT_NAME: &str = "predrain";
 /// The controller posts a notice here, and the app asks for it here.
 pub const NOTICE_ROUTE: &str = "/v1/notice";
 
-/// The route for probes.
-pub const HEALTH_ROUTE: &str = "/healthz";
-
 /// Where a downward API volume shows the pod annotation `predrain.dev/notice` to the sidecar.
 pub const NOTICE_FILE: &str = "/var/run/predrain/notice";
 
-/// The largest notice, in bytes of JSON, that the sidecar reads.
-pub const MAX_NOTICE_BYTES: usize = 4096;
-
 /// Tells a pod that it is about to be disturbed. Fields that a later version adds are ignored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Notice {
     /// Names the event. It stays the same when the notice is repeated or its deadline moves.
     pub id: String,
@@ -30,4 +25,11 @@ pub struct Notice {
     /// When the node goes, in RFC 3339, if that is known.
     #[serde(default)]
     pub deadline: Option<String>,
+}
+
+impl Notice {
+    /// A notice with no deadline.
+    pub fn new(id: impl Into<String>, cause: impl Into<String>) -> Self {
+        Self { id: id.into(), cause: cause.into(), deadline: None }
+    }
 }

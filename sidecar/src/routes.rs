@@ -13,7 +13,7 @@ use hyper::{
     body::{Body, Incoming},
     header::{self, HeaderName, HeaderValue},
 };
-use predrain_sidecar::protocol::{HEALTH_ROUTE, MAX_NOTICE_BYTES, NOTICE_ROUTE, Notice};
+use predrain_sidecar::protocol::{NOTICE_ROUTE, Notice};
 use tokio::{
     sync::{Semaphore, watch},
     time::timeout,
@@ -21,11 +21,12 @@ use tokio::{
 
 use crate::{
     hook::{Answer, Progress},
-    notice_file::NoticeFile,
+    notice_file::{MAX_NOTICE_BYTES, NoticeFile},
 };
 
 /// For a request's head, and again for its body.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(2);
+const HEALTH_ROUTE: &str = "/healthz";
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// Counted apart for the pod and for the network, so that neighbours can't crowd out the app.
 const MAX_WAITERS_IN_POD: usize = 64;

@@ -119,7 +119,9 @@ spec:
                 - uid
                 type: object
               source:
-                description: Who gave the notice.
+                description: >-
+                  Who gave the notice. `cli`, `cluster-api`, `eviction`, `node-condition` and
+                  names that begin with `taint/`, `aws-`, `azure-` or `gcp-` are predrain's own.
                 maxLength: 253
                 nullable: true
                 type: string

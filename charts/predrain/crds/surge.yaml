@@ -61,6 +61,13 @@ spec:
                 description: The pods that are being replaced.
                 items:
                   properties:
+                    goneBy:
+                      description: >-
+                        The end of its grace period, where further replacements wait for its place in a
+                        quota.
+                      format: date-time
+                      nullable: true
+                      type: string
                     name:
                       type: string
                     since:

@@ -42,7 +42,7 @@ pub struct InterruptionSpec {
     /// Calls the interruption off, for good.
     #[serde(default)]
     pub withdrawn: bool,
-    /// Who gave the notice.
+    /// Who gave the notice. `cli`, `cluster-api`, `eviction`, `node-condition` and names that begin with `taint/`, `aws-`, `azure-` or `gcp-` are predrain's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub source: Option<String>,

@@ -2,18 +2,19 @@
 
 mod interruption;
 pub mod marks;
+#[cfg(test)]
+mod released;
 mod surge;
 
 pub use interruption::*;
+use kube::CustomResourceExt;
 pub use surge::*;
 
 /// The field manager of every write, and the name of the Lease.
 pub const MANAGER: &str = "predrain";
 
-/// The definitions that the chart installs, by file name.
-#[cfg(test)]
-fn definitions() -> [(&'static str, serde_json::Value); 2] {
-    use kube::CustomResourceExt;
+/// The definitions that the chart installs and `apply-crds` upgrades, by file name.
+pub fn definitions() -> [(&'static str, serde_json::Value); 2] {
     let mut surge = serde_json::json!(Surge::crd());
     // The derive emits subresources only for a kind with a status, and a budget cannot count a detached pod without this.
     surge["spec"]["versions"][0]["subresources"] = serde_json::json!({

@@ -3,16 +3,17 @@
 use anyhow::Context;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
-    Api, Client, CustomResourceExt, ResourceExt,
+    Api, Client, ResourceExt,
     api::{Patch, PatchParams},
 };
 
 use super::{cluster, output};
-use crate::api::{Interruption, MANAGER, Surge};
+use crate::api::{self, MANAGER};
 
 pub async fn apply(client: &Client) -> anyhow::Result<()> {
     let definitions = Api::<CustomResourceDefinition>::all(client.clone());
-    for definition in [Interruption::crd(), Surge::crd()] {
+    for (_, definition) in api::definitions() {
+        let definition: CustomResourceDefinition = serde_json::from_value(definition)?;
         let name = definition.name_any();
         let applied =
             definitions.patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(definition)).await;

@@ -54,10 +54,11 @@ impl Announcement {
     }
 }
 
-/// The writes after which just the `wanted` ones stand, of all whose source starts with `source`.
+/// The writes after which just the `wanted` ones stand, of all from `source`, or from below it if it ends in `/`.
 /// One that the planner has ended is not announced again until it has been unwanted in between.
 pub fn synchronise(source: &str, wanted: &[Announcement], existing: &[&Interruption]) -> Vec<Write> {
-    let is_ours = |it: &&Interruption| it.spec.source.as_ref().is_some_and(|name| name.starts_with(source));
+    let is_from = |name: &str| if source.ends_with('/') { name.starts_with(source) } else { name == source };
+    let is_ours = |it: &&Interruption| it.spec.source.as_deref().is_some_and(is_from);
     let mut unwanted: Vec<_> =
         existing.iter().copied().filter(is_ours).filter(|it| !it.spec.withdrawn).collect();
     let mut writes = Vec::new();
@@ -135,6 +136,12 @@ mod tests {
     }
 
     #[test]
+    fn what_a_release_has_announced_is_found_again() {
+        let stored = Interruption::new("n1-taint-676b8bb84c-1", announcement("n1").spec);
+        assert_eq!(settle(&[announcement("n1")], &mut vec![stored]), 0);
+    }
+
+    #[test]
     fn what_the_planner_ended_comes_back_only_with_a_new_taint() {
         let (wanted, mut stored) = ([announcement("n1")], Vec::new());
         settle(&wanted, &mut stored);
@@ -160,6 +167,10 @@ mod tests {
     fn other_sources_are_left_alone() {
         let mut stored = vec![Interruption::new("by-hand", InterruptionSpec::default())];
         assert_eq!(settle(&[], &mut stored), 0);
+        for (source, withdrawals) in [("cluster-api", 1), ("cluster-api-upgrade", 0)] {
+            stored[0].spec.source = Some(source.into());
+            assert_eq!(synchronise("cluster-api", &[], &[&stored[0]]).len(), withdrawals, "{source}");
+        }
     }
 
     #[test]

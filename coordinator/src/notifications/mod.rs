@@ -128,3 +128,17 @@ impl Notifier {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_release_has_stored_is_understood() {
+        assert_eq!(TOLD_PREFIX, "notified.predrain.dev/");
+        assert_eq!(
+            ["noticed", "stalled", "drained", "missed", "ended"].map(Milestone::parse),
+            Milestone::ALL.map(Some)
+        );
+    }
+}

@@ -66,11 +66,10 @@ impl<'a> Doom<'a> {
 
     pub fn notice(&self) -> Notice {
         let id = self.ruling.spec.event_id.as_deref().filter(|id| !id.is_empty());
-        Notice {
-            id: id.unwrap_or(&self.ruling.meta.key.name).into(),
-            cause: self.ruling.spec.cause.to_string(),
-            deadline: self.deadline().map(|deadline| format!("{deadline:.0}")),
-        }
+        let mut notice =
+            Notice::new(id.unwrap_or(&self.ruling.meta.key.name), self.ruling.spec.cause.to_string());
+        notice.deadline = self.deadline().map(|deadline| format!("{deadline:.0}"));
+        notice
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Note {
     pub occasion: String,
 }
 
+/// The names are public, in Events, metrics and `status.dips`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Noticed,

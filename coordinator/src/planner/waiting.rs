@@ -6,6 +6,7 @@ pub struct Waiting {
     pub message: String,
 }
 
+/// The names are public, as `waitingFor`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
     Cordon,

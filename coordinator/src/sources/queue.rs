@@ -49,6 +49,7 @@ pub(super) trait Queue {
 }
 
 /// What became of a message. One with several reports counts as the last of their outcomes in this order.
+/// The names are public, as a metric's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Irrelevant,

@@ -88,6 +88,9 @@ async fn the_packaged_chart_is_upgraded_and_uninstalled_mid_surge(lab: &Lab) -> 
     let mut outdated = lab.get("customresourcedefinition", CRD).await?;
     let current = outdated.pointer_mut(columns).context("the CRD has no columns")?.take();
     lab.patch("customresourcedefinition", CRD, json!({"spec": outdated["spec"]})).await?;
+    let surges =
+        async || anyhow::Ok(lab.get("customresourcedefinition", "surges.predrain.dev").await?["spec"].take());
+    let as_installed = surges().await?;
     let first_leader = lab.leader().await?;
     deploy_archive(json!({"log": {"level": "debug"}})).await?;
     ensure!(lab.leader().await?.uid() != first_leader.uid(), "the upgrade replaced no controller");
@@ -95,6 +98,7 @@ async fn the_packaged_chart_is_upgraded_and_uninstalled_mid_surge(lab: &Lab) -> 
         lab.get("customresourcedefinition", CRD).await?.pointer(columns) == Some(&current),
         "the CRD is outdated"
     );
+    ensure!(surges().await? == as_installed, "the hook's Surge differs from the chart's");
     let mut pods = Vec::new();
     for replacement in replacements {
         lab.set_ready(&replacement, true).await?;

@@ -17,8 +17,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "predrain.labelsWith" (list $root .name $root.Values.hooks.podLabels) | nindent 8 }}
-      {{- with $root.Values.hooks.podAnnotations }}
+        {{- include "predrain.labelsWith" (list $root .name $root.Values.helmHooks.podLabels) | nindent 8 }}
+      {{- with $root.Values.helmHooks.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.hooks.upgradeCRDs }}
+{{- if .Values.helmHooks.upgradeCRDs }}
 {{- $name := printf "%s-crds" (include "predrain.fullname" .) }}
 {{- /* Helm installs crds/ once and never upgrades it. These rights last only while the Job runs. */ -}}
 {{- $annotations := dict "helm.sh/hook" "pre-upgrade" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}

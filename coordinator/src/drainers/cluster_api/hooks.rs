@@ -206,6 +206,18 @@ mod tests {
     }
 
     #[test]
+    fn what_a_release_has_set_is_released() {
+        let keys = [
+            "pre-drain.delete.hook.machine.cluster.x-k8s.io/predrain",
+            "pre-terminate.delete.hook.machine.cluster.x-k8s.io/predrain",
+            "predrain.dev/pre-terminate-since",
+        ];
+        let annotations = keys.map(|key| (key.to_owned(), "predrain".to_owned())).into();
+        let step = Step::release(&Machine { annotations, ..Machine::default() });
+        assert_eq!(step.annotations, keys.map(|key| (key, None)).into());
+    }
+
+    #[test]
     fn a_deletion_goes_from_cordon_to_surge_to_drain() {
         let mut world = World::with_running_machine();
         assert_eq!(world.interruptions, []);

@@ -177,6 +177,20 @@ mod tests {
     }
 
     #[test]
+    fn what_a_release_has_stored_is_understood() {
+        assert_eq!([ACTION, ANSWER], ["predrain.dev/lifecycle-action", "predrain.dev/lifecycle-answer"]);
+        assert_eq!(
+            [HEARTBEATING, STALLED, AT_LIMIT, COMPLETED, NOT_ANSWERED],
+            ["Heartbeating", "Stalled", "AtLimit", "Completed", "NotAnswered"]
+        );
+        let stored = r#"{"group":"web","hook":"drain","instanceId":"i-1","token":"t"}"#;
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<HookAction>(stored).unwrap()).unwrap(),
+            stored
+        );
+    }
+
+    #[test]
     fn the_answer_follows_the_drain() {
         for (phase, progressing, now, expected) in [
             (Phase::Draining, true, 1900, Step::Heartbeat),

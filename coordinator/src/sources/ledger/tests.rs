@@ -199,3 +199,21 @@ proptest! {
         prop_assert!(name.split('.').all(|label| !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')));
     }
 }
+
+#[test]
+fn what_a_release_has_stored_is_understood() {
+    let stored = json!({
+        "apiVersion": "predrain.dev/v1alpha1",
+        "kind": "Interruption",
+        "metadata": {"name": "node1-aws-spot-1", "annotations": {
+            "predrain.dev/event-key": "spot",
+            "predrain.dev/reported-at": "2027-03-02T10:00:01Z",
+            "predrain.dev/over-at": "2027-03-02T10:00:02Z",
+        }},
+        "spec": {"nodeName": "node1", "nodeUID": "uid1", "cause": "Preemption", "source": "aws-spot"},
+    });
+    let ledger = Ledger { entries: vec![serde_json::from_value(stored).unwrap()], ..Ledger::empty() };
+    let signal = Signal::new(Source::AwsSpot, "spot", Cause::Preemption, Due::Unstated);
+    let entry = ledger.about(&signal).next().unwrap();
+    assert_eq!((time_in(entry, REPORTED_AT), over_at(entry)), (Some(second(1)), Some(second(2))));
+}

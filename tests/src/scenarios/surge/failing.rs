@@ -2,13 +2,14 @@
 
 use super::*;
 
-const HOPELESS: [(&str, &str, &str); 6] = [
+const HOPELESS: [(&str, &str, &str); 7] = [
     ("quota", "SurgeAbandoned", "exceeded quota"),
     ("quota-detached", "SurgeAbandoned", "exceeded quota"),
     ("one-per-zone", "SurgeAbandoned", "anti-affinity"),
     ("recreate", "NotSurged", "Recreate"),
     ("no-max-surge", "NotSurged", "maxSurge"),
     ("disk", "NotSurged", "attaches to one node"),
+    ("pod-disk", "NotSurged", "attaches to one node"),
 ];
 
 pub async fn hopeless_surges_are_given_up_and_the_rest_wait(lab: &Lab) -> Result<()> {
@@ -20,11 +21,12 @@ pub async fn hopeless_surges_are_given_up_and_the_rest_wait(lab: &Lab) -> Result
         )
         .await?;
     }
-    create_quotas_and_disk(lab).await?;
+    create_quotas_and_disks(lab).await?;
     lab.deploy(hopeless().into_iter().chain(patient())).await?;
     let pod = async |name| pod_on(lab, name, "node1").await;
     let (crowded, slow, blocked) = (pod("crowded").await?, pod("slow").await?, pod("blocked").await?);
     let (quota, crashing, skewed) = (pod("quota").await?, pod("crashing").await?, pod("skewed").await?);
+    let lapsed = pod("lapsed").await?;
 
     // With ten minutes to go, whatever leaves has left because it was seen to be hopeless.
     let notice = lab.preempt("node1", 600).await?;
@@ -52,6 +54,9 @@ pub async fn hopeless_surges_are_given_up_and_the_rest_wait(lab: &Lab) -> Result
     for pod in [&crowded, &slow, &skewed] {
         ensure_alive(lab, pod).await?;
     }
+    active(lab, "lapsed", 3).await?;
+    lab.set_ready(&lapsed, false).await?;
+    lab.object("pod", lapsed.name(), "to turn unready", |pod| !pod.is_ready()).await?;
 
     let deadline = in_seconds(8);
     lab.patch("interruption", &notice, json!({"spec": {"deadline": deadline}})).await?;
@@ -60,8 +65,10 @@ pub async fn hopeless_surges_are_given_up_and_the_rest_wait(lab: &Lab) -> Result
     }
     let cut_off = deadline - secs(2 + 3);
     ensure!(lab.evicted(&slow).await?.at >= cut_off, "it went before its cut-off");
-    said(lab, "crowded", "StrategyChanged", &["by detach", "budget crowded"]).await?;
-    lab.evicted(&crowded).await?;
+    for pod in [&crowded, &lapsed] {
+        said(lab, pod.label("app"), "StrategyChanged", &["by detach", "keeps budget"]).await?;
+        lab.evicted(pod).await?;
+    }
     lab.event("overriding", "DeletedPastBudget").await?;
     lab.phase(&notice, "Missed").await?;
     waits_for(lab, &notice, &blocked, "Budget", "disruption budget").await?;
@@ -80,6 +87,8 @@ pub async fn hopeless_surges_are_given_up_and_the_rest_wait(lab: &Lab) -> Result
 
 fn hopeless() -> Vec<Workload> {
     let asks = |resource: &str| json!({"resources": {"requests": {resource: "1Mi"}}});
+    let mounts =
+        |claim| json!({"volumes": [{"name": "disk", "persistentVolumeClaim": {"claimName": claim}}]});
     let strategy = |strategy| json!({"spec": {"strategy": strategy}});
     vec![
         app("quota")
@@ -90,8 +99,8 @@ fn hopeless() -> Vec<Workload> {
         app("one-per-zone").on(&["node1", "node3"]).pod_spec(apart("one-per-zone", "zone")),
         app("recreate").merge(strategy(json!({"type": "Recreate"}))),
         app("no-max-surge").merge(strategy(json!({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}))),
-        app("disk")
-            .pod_spec(json!({"volumes": [{"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}}]})),
+        app("disk").pod_spec(mounts("disk")),
+        app("pod-disk").pod_spec(mounts("pod-disk")),
     ]
 }
 
@@ -110,6 +119,12 @@ fn patient() -> Vec<Workload> {
             .pod_spec(small_pool.clone())
             .budget(json!({"maxUnavailable": 1})),
         app("skewed").on(&["node1", "node2", "node2"]).pod_spec(spread).pod_spec(small_pool),
+        // Its hook holds it until the cut-off, however soon the budget hears that it is not Ready.
+        app("lapsed")
+            .on(&["node1", "node2"])
+            .hook(HookAnswer::Working)
+            .replacements(Health::NeverReady)
+            .budget(json!({"maxUnavailable": 1})),
         app("slow").replacements(Health::NeverReady),
         app("impatient").set("timeout", "2").replacements(Health::NeverReady),
         app("blocked").replacements(Health::NeverReady).budget(closed.clone()),
@@ -126,7 +141,7 @@ fn apart(app: &str, topology_key: &str) -> Value {
     json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
 }
 
-async fn create_quotas_and_disk(lab: &Lab) -> Result<()> {
+async fn create_quotas_and_disks(lab: &Lab) -> Result<()> {
     // Each quota binds only the workload that asks for its resource.
     for (name, spec) in [
         ("storage", json!({"hard": {"requests.ephemeral-storage": "2Mi"}})),
@@ -139,14 +154,12 @@ async fn create_quotas_and_disk(lab: &Lab) -> Result<()> {
         lab.object("resourcequota", name, "to be counted", |quota| quota["status"]["used"].is_object())
             .await?;
     }
-    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Mi"}));
-    lab.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"},
-        "spec": {"accessModes": modes, "capacity": size, "hostPath": {"path": "/run"}}}))
-        .await?;
-    lab.create(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "disk"},
-        "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": "disk"}}))
-        .await?;
-    lab.object("persistentvolumeclaim", "disk", "to be bound", |claim| claim.phase() == "Bound")
-        .await
-        .map(drop)
+    for (name, mode) in [("disk", "ReadWriteOnce"), ("pod-disk", "ReadWriteOncePod")] {
+        lab.create(volume(name, mode)).await?;
+        lab.create(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
+            "spec": {"accessModes": [mode], "resources": {"requests": {"storage": "1Mi"}}, "volumeName": name}}))
+            .await?;
+        lab.object("persistentvolumeclaim", name, "to be bound", |claim| claim.phase() == "Bound").await?;
+    }
+    Ok(())
 }

@@ -7,6 +7,7 @@ mod draining;
 mod failing;
 mod owners;
 mod recounts;
+mod refusals;
 mod waves;
 mod writers;
 
@@ -27,6 +28,7 @@ pub fn all() -> Vec<Scenario> {
         scenario!(owners::each_kind_moves_in_its_own_way)
             .values(with(json!({"extraOwners": [{"group": "argoproj.io", "resource": "rollouts"}]}))),
         scenario!(failing::hopeless_surges_are_given_up_and_the_rest_wait).values(no_agents.clone()),
+        scenario!(refusals::a_step_that_admission_refuses_strands_nothing).values(no_agents.clone()),
         scenario!(waves::counts_hold_over_several_nodes_and_the_leader_hands_over).values(no_agents.clone()),
         scenario!(cancelling::a_notice_that_changes_or_ends_leaves_no_trace).values(no_agents.clone()),
         scenario!(draining::a_stuck_pod_holds_up_no_other_and_limits_apply).values(with(json!({"limits": {
@@ -161,6 +163,11 @@ async fn ensure_alive(lab: &Lab, pod: &Value) -> Result<()> {
     let now = lab.get("pod", &pod.key()).await?;
     ensure!(now.uid() == pod.uid() && !now.is_terminating(), "{} is going", pod.name());
     Ok(())
+}
+
+fn volume(name: &str, access_mode: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
+        "spec": {"accessModes": [access_mode], "capacity": {"storage": "1Mi"}, "hostPath": {"path": "/run"}}})
 }
 
 /// A stand-in for another project's custom resource.

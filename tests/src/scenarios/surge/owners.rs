@@ -2,8 +2,9 @@
 
 use super::*;
 
-const ROLLOUTS: [(&str, &str); 3] = [
+const ROLLOUTS: [(&str, &str); 4] = [
     ("rollout", "{}"),
+    ("detached-rollout", r#"{"metadata": {"annotations": {"predrain.dev/strategy": "detach"}}}"#),
     ("paused", r#"{"spec": {"paused": true}}"#),
     ("aborted", r#"{"status": {"abort": true}}"#),
 ];
@@ -18,7 +19,17 @@ pub async fn each_kind_moves_in_its_own_way(lab: &Lab) -> Result<()> {
             .surge()
             .merge(json!({"spec": {"podManagementPolicy": "Parallel"}}))
     };
+    for index in 0..4 {
+        lab.create(volume(&format!("data{index}"), "ReadWriteOnce")).await?;
+    }
+    let claim = json!({"metadata": {"name": "data"},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}});
     let built_in = lab.deploy([
+        Workload::stateful_set("ordered")
+            .on(&["node1", "node2", "node3"])
+            .surge()
+            .set("strategy", "scale")
+            .merge(json!({"spec": {"volumeClaimTemplates": [claim]}})),
         app("bare-set").merge(json!({"kind": "ReplicaSet"})),
         members("members"),
         members("scaled-members").set("strategy", "scale").start_up(2),
@@ -29,7 +40,8 @@ pub async fn each_kind_moves_in_its_own_way(lab: &Lab) -> Result<()> {
     let rollouts = ROLLOUTS.map(|(name, _)| name);
     tokio::try_join!(built_in, lab.first_pods(&rollouts, "node1", create_rollouts(lab)))?;
     watched(lab, "rollouts").await?;
-    let (old_version, member) = (lab.pod("mid-rollout").await?, lab.pod("scaled-members").await?);
+    let old_version = lab.pod("mid-rollout").await?;
+    let first_members = [(lab.pod("scaled-members").await?, 1), (lab.get("pod", "ordered-0").await?, 3)];
 
     let drain = async {
         let drain = lab.interrupt("node1", json!({})).await?;
@@ -45,19 +57,24 @@ pub async fn each_kind_moves_in_its_own_way(lab: &Lab) -> Result<()> {
     for name in ["bare-set", "scaled-members", "rollout"] {
         ensure!(scales(lab, name)? == [2, 1], "{name} was scaled to {:?}", scales(lab, name)?);
     }
-    for name in ["bare-set", "scaled-members", "rollout", "mid-rollout"] {
+    for name in ["bare-set", "scaled-members", "rollout", "detached-rollout", "mid-rollout"] {
         lab.moved(name, 1, "node1").await?;
         ensure_no_excuse(lab, &[name])?;
     }
-    let is_back = |pod: &Value| pod.name() == member.name() && pod.uid() != member.uid() && pod.is_ready();
-    let back = lab.history.when("member 0 to be Ready again", "pods", is_back).await?;
-    let extra_goes = lab
-        .history
-        .when("the extra member to go", "pods", |pod| {
-            pod.name() == "scaled-members-1" && pod.is_terminating()
-        })
-        .await?;
-    ensure!(back.revision < extra_goes.revision, "the extra member went before member 0 was back");
+    said(lab, "detached-rollout", "SurgeStarted", &["by detach"]).await?;
+    for (member, replicas) in first_members {
+        let is_back =
+            |pod: &Value| pod.name() == member.name() && pod.uid() != member.uid() && pod.is_ready();
+        let back = lab.history.when("member 0 to be Ready again", "pods", is_back).await?;
+        let extra = format!("{}-{replicas}", member.label("app"));
+        let is_going = |pod: &Value| pod.name() == extra && pod.is_terminating();
+        let extra_goes = lab.history.when("the extra member to go", "pods", is_going).await?;
+        ensure!(back.revision < extra_goes.revision, "{extra} went before member 0 was back");
+    }
+    lab.moved("ordered", 3, "node1").await?;
+    ensure_no_excuse(lab, &["ordered"])?;
+    let claims = lab.list("persistentvolumeclaims", "").await?;
+    ensure!(claims.iter().filter(|claim| !claim.is_terminating()).count() == 4, "the claims are {claims:?}");
 
     for (name, words) in [
         ("members", "strategy: scale"),
