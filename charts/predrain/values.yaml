@@ -238,6 +238,9 @@ helmHooks:
   podLabels: {}
   podAnnotations: {}
 
+# A ResourceQuota without limits, which GKE needs in order to admit the two system priority classes.
+criticalPodsQuota: true
+
 # Added to every object that the chart makes.
 commonLabels: {}
 # Replaces the release's name at the start of object names.

@@ -70,7 +70,11 @@ spec:
                 description: When it goes. It may move.
                 format: date-time
                 nullable: true
+                pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]{1,9})?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
+                x-kubernetes-validations:
+                - message: must be before the year 9999
+                  rule: self < timestamp('9999-01-01T00:00:00Z')
               eventID:
                 description: The source's name for the event. Apps get it as the notice's `id`.
                 maxLength: 512
@@ -80,14 +84,22 @@ spec:
                 description: The interruption ends by itself at this time.
                 format: date-time
                 nullable: true
+                pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]{1,9})?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
+                x-kubernetes-validations:
+                - message: must be before the year 9999
+                  rule: self < timestamp('9999-01-01T00:00:00Z')
               holdUntil:
                 description: >-
                   Pods stop waiting for their replacements at this time, because another drainer
                   is about to give up.
                 format: date-time
                 nullable: true
+                pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]{1,9})?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
+                x-kubernetes-validations:
+                - message: must be before the year 9999
+                  rule: self < timestamp('9999-01-01T00:00:00Z')
               nodeName:
                 description: The node that is about to go. It cannot be changed.
                 maxLength: 253
@@ -102,7 +114,11 @@ spec:
                 description: When the notice was given. The default is this object's creation.
                 format: date-time
                 nullable: true
+                pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]{1,9})?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
+                x-kubernetes-validations:
+                - message: must be before the year 9999
+                  rule: self < timestamp('9999-01-01T00:00:00Z')
               pod:
                 description: Only this pod is to move, and the node stays in service.
                 nullable: true

@@ -63,8 +63,8 @@ spec:
                   properties:
                     goneBy:
                       description: >-
-                        The end of its grace period, where further replacements wait for its place in a
-                        quota.
+                        The end of its grace period, where further replacements may wait for its place
+                        in a quota.
                       format: date-time
                       nullable: true
                       type: string

@@ -4,8 +4,9 @@ use std::fmt;
 
 use jiff::Timestamp;
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 /// A notice that a node is about to go. Delete it, or set `withdrawn`, to call it off.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +36,7 @@ pub struct InterruptionSpec {
     pub cause: Cause,
     /// When it goes. It may move.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = readable_time)]
     pub deadline: Option<Timestamp>,
     /// Overrides the policy's action.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,16 +58,27 @@ pub struct InterruptionSpec {
     pub node_uid: Option<String>,
     /// When the notice was given. The default is this object's creation.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = readable_time)]
     pub noticed_at: Option<Timestamp>,
     /// Only this pod is to move, and the node stays in service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodRef>,
     /// The interruption ends by itself at this time.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = readable_time)]
     pub expires_at: Option<Timestamp>,
     /// Pods stop waiting for their replacements at this time, because another drainer is about to give up.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = readable_time)]
     pub hold_until: Option<Timestamp>,
+}
+
+/// Kubernetes takes some times that cannot be parsed here, and one such object would spoil every list that holds it.
+fn readable_time(schema: &mut Schema) {
+    let pattern = r"^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]{1,9})?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$";
+    let rule = json!({"rule": "self < timestamp('9999-01-01T00:00:00Z')", "message": "must be before the year 9999"});
+    schema.insert("pattern".into(), pattern.into());
+    schema.insert("x-kubernetes-validations".into(), json!([rule]));
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -267,6 +280,12 @@ impl Interruption {
     /// Whether it was withdrawn before it was first seen, as when an event's end overtakes its announcement.
     pub fn came_withdrawn(&self) -> bool {
         self.status.is_none() && self.spec.withdrawn
+    }
+
+    /// Whether it is yet to begin, and yet to happen. Its source would not announce it again.
+    pub fn lies_ahead(&self, now: Timestamp) -> bool {
+        let has_begun = self.status.as_ref().is_some_and(|status| status.started_at.is_some());
+        !has_begun && !self.spec.withdrawn && self.spec.deadline.is_some_and(|deadline| deadline > now)
     }
 
     pub fn noticed_at(&self) -> Timestamp {

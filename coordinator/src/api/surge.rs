@@ -85,7 +85,7 @@ pub struct ReplacedPod {
     pub name: String,
     pub uid: String,
     pub since: Timestamp,
-    /// The end of its grace period, where further replacements wait for its place in a quota.
+    /// The end of its grace period, where further replacements may wait for its place in a quota.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gone_by: Option<Timestamp>,
 }

@@ -11,7 +11,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{GroupVersionKind, ListParams, Patch, PatchParams},
+    api::{GroupVersionKind, ListParams, Patch},
     discovery,
 };
 use serde_json::json;
@@ -24,7 +24,7 @@ use super::{
 use crate::{
     api::{Interruption, Phase, Surge},
     config::{Config, ExtraOwner},
-    controller,
+    controller::{self, ownership},
     drainers::cluster_api,
     planner,
     snapshot::{Key, PodState, Snapshot},
@@ -33,6 +33,7 @@ use crate::{
 
 const CONTROLLERS: &str = "app.kubernetes.io/name=predrain,app.kubernetes.io/component=controller";
 const STOP_TIMEOUT: Duration = Duration::from_secs(45);
+const RELEASE_TRIES: usize = 10;
 const POLL_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
@@ -96,13 +97,11 @@ pub async fn run(arguments: Arguments, connection: &Connection) -> anyhow::Resul
 /// A controller would begin again all that is undone here.
 async fn ensure_no_controller(client: &Client, to_stop: Option<&Key>) -> anyhow::Result<()> {
     if let Some(key) = to_stop {
-        let deployments = Api::<Deployment>::namespaced(client.clone(), &key.namespace);
-        let to_zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
-        match deployments.patch_scale(&key.name, &PatchParams::default(), &to_zero).await {
+        match stop(client, key).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => {
                 output::warn(format!("there is no Deployment {key}"))
             }
-            scaled => drop(scaled.map_err(cluster::plainly).context("cannot stop the controller")?),
+            stopped => stopped.map_err(cluster::plainly).context("cannot stop the controller")?,
         }
     }
     let (path, started) = (Pod::url_path(&(), to_stop.map(|key| &*key.namespace)), Instant::now());
@@ -127,6 +126,23 @@ async fn ensure_no_controller(client: &Client, to_stop: Option<&Key>) -> anyhow:
             );
         }
         sleep(POLL_EVERY).await;
+    }
+}
+
+/// Scales it to zero, and leaves the replicas for Helm to set again.
+async fn stop(client: &Client, key: &Key) -> kube::Result<()> {
+    let deployments = Api::<Deployment>::namespaced(client.clone(), &key.namespace);
+    let to_zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
+    deployments.patch_scale(&key.name, &ownership::patching(), &to_zero).await?;
+    let mut tries = 1..RELEASE_TRIES;
+    loop {
+        let Some(patch) = ownership::releasing(&deployments.get(&key.name).await?.metadata) else {
+            return Ok(());
+        };
+        match deployments.patch(&key.name, &ownership::patching(), &patch).await {
+            Err(error) if ownership::has_moved(&error) && tries.next().is_some() => {}
+            released => return released.map(drop),
+        }
     }
 }
 
@@ -167,20 +183,23 @@ impl Findings {
 
     async fn gather(client: &Client) -> anyhow::Result<Self> {
         let all = ListParams::default;
-        let (nodes, pods) =
-            tokio::try_join!(cluster::list::<Node>(client, all()), cluster::list::<Pod>(client, all()))
-                .map_err(cluster::plainly)?;
+        // Rows, not whole objects: the uninstall Job has only the controller's memory.
+        let mut snapshot = Snapshot::default();
+        let (nodes, pods) = (Node::url_path(&(), None), Pod::url_path(&(), None));
+        tokio::try_join!(
+            cluster::for_each(client, &nodes, all(), |node: Node| snapshot.nodes.put(node.into())),
+            cluster::for_each(client, &pods, all(), |pod: Pod| snapshot.pods.put(pod.into())),
+        )
+        .map_err(cluster::plainly)?;
         let surges = unless_undefined(cluster::list::<Surge>(client, all()).await)?;
         let interruptions = unless_undefined(cluster::list::<Interruption>(client, all()).await)?;
         let is_defined = surges.is_some() && interruptions.is_some();
         let surges = surges.unwrap_or_default();
 
-        let mut snapshot = Snapshot::default();
-        nodes.into_iter().for_each(|node| snapshot.nodes.put(node.into()));
-        pods.into_iter().for_each(|pod| snapshot.pods.put(pod.into()));
         surges.iter().for_each(|surge| snapshot.surges.put(surge.clone().into()));
-        let open =
-            interruptions.into_iter().flatten().filter(|interruption| interruption.phase() != Phase::Ended);
+        let open = interruptions.into_iter().flatten().filter(|interruption| {
+            interruption.phase() != Phase::Ended && !interruption.lies_ahead(Timestamp::now())
+        });
         let open = open.map(|interruption| format!("Interruption {}", interruption.name_any()));
         Ok(Self { in_flight: open.chain(planner::in_flight(&snapshot)).collect(), surges, is_defined })
     }

@@ -69,19 +69,33 @@ where
     list_at(client, &K::url_path(&(), None), params).await
 }
 
-/// Lists in pages, so that a large cluster is not asked for everything in one reply.
 pub async fn list_at<K>(client: &Client, path: &str, params: ListParams) -> kube::Result<Vec<K>>
 where
     K: Clone + DeserializeOwned,
 {
-    let (mut params, mut all) = (params.limit(PAGE_SIZE), Vec::new());
+    let mut all = Vec::new();
+    for_each(client, path, params, |object| all.push(object)).await?;
+    Ok(all)
+}
+
+/// Lists in pages, so that a large cluster is not asked for everything in one reply, or held in memory whole.
+pub async fn for_each<K>(
+    client: &Client,
+    path: &str,
+    params: ListParams,
+    mut take: impl FnMut(K),
+) -> kube::Result<()>
+where
+    K: Clone + DeserializeOwned,
+{
+    let mut params = params.limit(PAGE_SIZE);
     loop {
         let request = Request::new(path).list(&params).map_err(kube::Error::BuildRequest)?;
         let page: ObjectList<K> = client.request(request).await?;
-        all.extend(page.items);
+        page.items.into_iter().for_each(&mut take);
         match page.metadata.continue_.filter(|token| !token.is_empty()) {
             Some(token) => params.continue_token = Some(token),
-            None => return Ok(all),
+            None => return Ok(()),
         }
     }
 }

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Metrics, writes::posting};
+use super::{Metrics, ownership::posting};
 use crate::{
     api::MANAGER,
     planner::{Note, Reason},

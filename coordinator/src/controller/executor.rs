@@ -128,6 +128,7 @@ impl Executor {
 
     fn conclude(&self, ledger: &mut Ledger, change: Change, result: Result<(), Failure>) {
         let (id, step, object) = (ledger::id(&change), change.request.step(), change.subject.key.clone());
+        let replicas = change.request.replicas();
         ledger.end(change, result.as_ref().err(), Instant::now());
         let Err(failure) = result else {
             debug!(?step, %object, "done");
@@ -147,7 +148,7 @@ impl Executor {
             let same =
                 snapshot.setbacks.get(&id).filter(|last| step != Step::CallHook || last.message == message);
             let since = same.map_or_else(Timestamp::now, |last| last.since);
-            snapshot.setbacks.insert(id, Setback { message, refused, since });
+            snapshot.setbacks.insert(id, Setback { message, refused, replicas, since });
         });
     }
 }

@@ -16,7 +16,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::writes::posting;
+use super::ownership::posting;
 use crate::{api::MANAGER, snapshot::Key};
 
 /// Others take the Lease when it has not changed for this long.

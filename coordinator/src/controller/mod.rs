@@ -7,6 +7,7 @@ mod hook;
 mod lease;
 mod ledger;
 mod metrics;
+pub mod ownership;
 mod watches;
 mod writes;
 

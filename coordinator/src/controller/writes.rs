@@ -9,13 +9,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
     Api, Client,
-    api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, EvictParams, Patch, Preconditions},
     core::DynamicObject,
 };
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Cache, Events, hook::Hooks};
+use super::{
+    Cache, Events,
+    hook::Hooks,
+    ownership::{self, patching, posting},
+};
 use crate::{
     api::{
         Interruption, MANAGER, Surge,
@@ -252,25 +256,12 @@ impl Writer {
     async fn release_fields(&self, owner: &Meta, kind: &Arc<OwnerKind>) -> Done {
         let api = self.owners(owner, kind);
         let object = api.get(&owner.key.name).await?;
-        let entries = object.metadata.managed_fields.clone().unwrap_or_default();
+        let patch = ownership::releasing(&object.metadata);
         self.remember_owner(kind, object)?;
-        let Some(index) = entries.iter().position(|entry| entry.manager.as_deref() == Some(MANAGER)) else {
-            return Ok(());
-        };
-        let entry = format!("/metadata/managedFields/{index}");
-        let removal = match entries.len() {
-            // An empty list means "unchanged", and a list of one empty entry means "none".
-            1 => json!({"op": "replace", "path": entry, "value": {}}),
-            _ => json!({"op": "remove", "path": entry}),
-        };
-        let patch = json!([{"op": "test", "path": format!("{entry}/manager"), "value": MANAGER}, removal]);
-        match api
-            .patch(&owner.key.name, &patching(), &Patch::<()>::Json(serde_json::from_value(patch)?))
-            .await
-        {
+        let Some(patch) = patch else { return Ok(()) };
+        match api.patch(&owner.key.name, &patching(), &patch).await {
             Ok(patched) => self.remember_owner(kind, patched).map(drop),
-            // The entries are sorted by time, so any other write can move ours and fail the test.
-            Err(kube::Error::Api(status)) if status.code == 422 => Err(Failure::Outdated(status.message)),
+            Err(error) if ownership::has_moved(&error) => Err(Failure::Outdated(error.to_string())),
             Err(error) => Err(error.into()),
         }
     }
@@ -377,14 +368,6 @@ fn reattaching(to: &Detachment, surge: Option<&Uid>) -> Value {
         .filter(|uid| *uid != to.replica_set_uid);
     let owners: Vec<_> = ours.map(|uid| json!({"$patch": "delete", "uid": uid})).chain([set]).collect();
     json!({"labels": {&to.label: to.value}, "annotations": {marks::DETACHED_FROM: null}, "ownerReferences": owners})
-}
-
-fn patching() -> PatchParams {
-    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
-}
-
-pub fn posting() -> PostParams {
-    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
 }
 
 fn only_this(object: &Meta) -> DeleteParams {

@@ -138,6 +138,13 @@ impl Reliance {
 }
 
 impl Request {
+    pub fn replicas(&self) -> Option<u32> {
+        match self {
+            Request::Scale { replicas, .. } => Some(*replicas),
+            _ => None,
+        }
+    }
+
     pub fn step(&self) -> Step {
         match self {
             Request::MarkNode { .. } => Step::MarkNode,

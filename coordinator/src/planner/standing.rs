@@ -86,6 +86,9 @@ impl<'a> Case<'a> {
                 Standing::Pending(format!("looking for {what}"))
             }
         };
+        if view.config.winding_down && self.interruption.lies_ahead(view.now) {
+            return Standing::Pending("left for the next controller".into());
+        }
         if view.config.winding_down {
             return Standing::Over("predrain was cleaned up".into());
         }

@@ -99,6 +99,8 @@ pub struct Setback {
     pub message: String,
     /// The API server said no. Otherwise the outcome is unknown, or the request may pass next time.
     pub refused: bool,
+    /// For a scale, what it asked for. A refusal says nothing of another count.
+    pub replicas: Option<u32>,
     /// When the attempts began to fail.
     pub since: Timestamp,
 }

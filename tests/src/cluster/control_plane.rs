@@ -51,6 +51,7 @@ pub async fn start(cluster: &Cluster) -> Result<()> {
     );
     cluster.launch("etcd", &flags)?;
     fs::write(cluster.folder().join("audit-policy.yaml"), include_str!("audit-policy.yaml"))?;
+    fs::write(cluster.folder().join("admission.yaml"), include_str!("admission.yaml"))?;
     cluster.start_api_server().await?;
     cluster.start_controller_manager("")?;
     cluster.launch("kube-scheduler", &cluster.client_flags())
@@ -78,6 +79,7 @@ impl Cluster {
              --service-account-issuer https://kubernetes.default.svc --service-cluster-ip-range 10.96.0.0/16
              --allow-privileged --kubelet-preferred-address-types InternalIP --enable-aggregator-routing
              --enable-admission-plugins OwnerReferencesPermissionEnforcement --watch-cache-sizes {uncached}
+             --admission-control-config-file admission.yaml
              --audit-policy-file audit-policy.yaml --audit-log-path audit.log --audit-log-maxsize 100000"
         );
         self.launch("kube-apiserver", &flags)?;

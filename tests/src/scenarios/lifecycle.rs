@@ -136,7 +136,12 @@ async fn the_packaged_chart_is_upgraded_and_uninstalled_mid_surge(lab: &Lab) -> 
 }
 
 async fn cleanup_undoes_a_surge_after_the_controller_was_pruned(lab: &Lab) -> Result<()> {
-    let loads = deploy(lab).await?;
+    let stop_and_upgrade = async {
+        predrain(lab, "cleanup --stop-controller predrain/predrain-controller", 0).await?;
+        lab.helm("upgrade predrain charts/predrain --namespace predrain --reuse-values --no-hooks").await?;
+        lab.predrain_ready().await
+    };
+    let ((), loads) = tokio::try_join!(stop_and_upgrade, deploy(lab))?;
     let pods = [lab.pod(APPS[0]).await?, lab.pod(APPS[1]).await?];
     lab.interrupt("node1", json!({})).await?;
     for app in APPS {
@@ -154,5 +159,16 @@ async fn cleanup_undoes_a_surge_after_the_controller_was_pruned(lab: &Lab) -> Re
     ensure!(lab.list("surges", "").await?.len() == 2, "the dry run undid a surge");
     says(&predrain(lab, "cleanup", 0).await?, &["Node node1", "Nothing is left"])?;
     ensure_restored(lab, &pods, loads).await?;
-    says(&predrain(lab, "cleanup", 0).await?, &["Nothing is left"])
+
+    for (deadline, words) in
+        [("9999-12-31T23:59:59Z", "before the year 9999"), ("2030-01-01T00:00:00+99:00", "spec.deadline")]
+    {
+        let refusal = lab.interrupt("node2", json!({"deadline": deadline})).await.err();
+        says(&format!("{:#}", refusal.with_context(|| format!("{deadline} was taken"))?), &[words])?;
+    }
+    let later =
+        lab.interrupt("node2", json!({"cause": "Maintenance", "deadline": in_seconds(86_400)})).await?;
+    says(&predrain(lab, "cleanup", 0).await?, &["Nothing is left"])?;
+    ensure!(lab.get("interruption", &later).await?.phase() != "Ended", "tomorrow's maintenance was ended");
+    Ok(())
 }

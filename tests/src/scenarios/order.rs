@@ -35,6 +35,10 @@ pub fn ensure_flushed(shipper: &Change) -> Result<()> {
 }
 
 async fn pods_stop_in_order_and_the_log_shipper_outlives_the_apps(lab: &Lab) -> Result<()> {
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical"]});
+    lab.create(json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "critical"},
+        "spec": {"scopeSelector": {"matchExpressions": [scope]}}}))
+        .await?;
     let app = |name| Workload::deployment(name).on(&["node1"]);
     let daemon = |name| {
         Workload::daemon_set(name)

@@ -7,12 +7,14 @@ use super::{
 };
 use crate::{
     api::SurgeSpec,
-    planner::view::View,
-    snapshot::{Budget, Pod},
+    planner::{
+        departure::{Departure, Departures, Overdue},
+        view::View,
+    },
+    snapshot::{Budget, Pod, Step},
 };
 
 /// A budget that expects the extra replica, and so holds a pod that has to go.
-/// `overdue` are the pods of any workload that are out of time, as a budget can cover several.
 pub fn closed_by_scale<'a>(
     view: &View<'a>,
     fleet: &Fleet<'a>,
@@ -28,11 +30,8 @@ pub fn closed_by_scale<'a>(
         budgets.filter(|budget| budget.disruptions_allowed < 1 && budget.rule.grows_with_replicas()).find(
             |budget| {
                 let never_opens = fleet.can_detach() && !strategy::opens_at(budget, fleet.workload.replicas);
-                let is_held_too = |other: &&Pod| {
-                    other.namespace() == member.pod.namespace()
-                        && budget.covers(other)
-                        && !fleet.has(other.meta.uid.as_str())
-                };
+                let is_held_too =
+                    |other: &&Pod| other.namespace() == member.pod.namespace() && budget.covers(other);
                 let is_due = departure.overdue.is_some() || overdue.iter().any(is_held_too);
                 (is_due && (extra_is_unready || fleet.can_detach()))
                     || (never_opens && release.replaces(member.pod))
@@ -42,9 +41,22 @@ pub fn closed_by_scale<'a>(
 }
 
 /// A budget that Kubernetes cannot count, and that holds a detached pod which is out of time.
-pub fn closed_by_detach<'a>(view: &View<'a>, fleet: &Fleet<'a>) -> Option<&'a Budget> {
-    let due = fleet
-        .detached()
-        .filter(|member| member.has_a_home() && member.mover().is_some_and(|mover| mover.overdue.is_some()));
+/// One that has a Ready replacement stays detached, as its ReplicaSet would delete that.
+pub fn closed_by_detach<'a>(view: &View<'a>, fleet: &Fleet<'a>, release: &Release) -> Option<&'a Budget> {
+    let due = fleet.detached().filter(|member| {
+        member.has_a_home()
+            && !release.replaces(member.pod)
+            && member.mover().is_some_and(|mover| mover.overdue.is_some())
+    });
     due.flat_map(|member| view.snapshot.budgets_of(member.pod)).find(|budget| budget.count_failed)
+}
+
+/// The pods of any workload that are out of time, and that someone is trying to evict. A budget can cover several.
+pub fn overdue_pods<'a>(view: &View, departures: &Departures<'a>) -> Vec<&'a Pod> {
+    let is_pressing = |departure: &&Departure| match departure.overdue {
+        Some(Overdue::Timeout) => view.snapshot.refusal(&departure.pod.meta.uid, Step::Evict).is_some(),
+        overdue => overdue.is_some(),
+    };
+    let leaving = departures.iter().filter(|departure| departure.is_leaving() && departure.pod.is_active());
+    leaving.filter(is_pressing).map(|departure| departure.pod).collect()
 }

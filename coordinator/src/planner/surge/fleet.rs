@@ -13,7 +13,7 @@ use crate::{
         tell,
         view::View,
     },
-    snapshot::{Pod, Whole, Workload},
+    snapshot::{Budget, Pod, Whole, Workload},
     time::Moment,
 };
 
@@ -99,6 +99,17 @@ impl<'a> Fleet<'a> {
         self.ready_movers().chain(lapsed)
     }
 
+    /// The budgets over any of its ReplicaSets, or over a pod that is to leave.
+    pub fn budgets(&self, view: &View<'a>) -> impl Iterator<Item = &'a Budget> {
+        let one_of_each_set =
+            self.family.iter().filter_map(|set| self.attached().find(|member| member.is_of(set)));
+        let leaving =
+            self.members.iter().filter(|member| member.departure.is_some() || member.pod.detached.is_some());
+        let sample: Vec<_> = one_of_each_set.chain(leaving).map(|member| member.pod).collect();
+        let budgets = view.snapshot.budgets.in_namespace(&self.workload.meta.key.namespace);
+        budgets.filter(move |budget| sample.iter().any(|pod| budget.covers(pod)))
+    }
+
     pub fn has(&self, uid: &str) -> bool {
         self.members.iter().any(|member| member.pod.meta.uid.as_str() == uid)
     }
@@ -150,7 +161,12 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn create_failure(&self) -> Option<&'a str> {
-        self.family.iter().filter(|set| set.replicas > 0).find_map(|set| set.create_failure.as_deref())
+        // Mid-rollout, a detached pod's replacement comes from its own ReplicaSet, whatever befalls the others.
+        let own_sets_only = self.detached().next().is_some() && strategy::is_rolling_out(&self.family);
+        let matters = |set: &Workload| {
+            set.replicas > 0 && (!own_sets_only || self.detached().any(|member| member.is_of(set)))
+        };
+        self.family.iter().filter(|set| matters(set)).find_map(|set| set.create_failure.as_deref())
     }
 
     pub fn can_detach(&self) -> bool {

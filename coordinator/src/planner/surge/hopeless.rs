@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fleet::{Fleet, Member};
 use crate::{
-    api::{Strategy, SurgeSpec},
+    api::{ReplacedPod, Strategy, SurgeSpec},
     planner::view::View,
     snapshot::{Pod, PodState, Step},
     time::Moment,
@@ -15,6 +15,11 @@ const CREATION_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Completes "given up, as …".
 pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> {
+    fleet.surged_for().next()?;
+    let refusal = |member: &Member| view.snapshot.refusal(&member.pod.meta.uid, Step::Detach);
+    if let Some(refusal) = fleet.attached().find_map(refusal) {
+        return Some(format!("detaching its pod was refused: {refusal}"));
+    }
     fleet.ready_movers().next()?;
     let mut coming = fleet.awaited(record).peekable();
     if coming.peek().is_some() {
@@ -24,10 +29,6 @@ pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> 
     }
     if let Some(Err(obstacle)) = &fleet.choice {
         return Some(obstacle.clone());
-    }
-    let refusal = |member: &Member| view.snapshot.refusal(&member.pod.meta.uid, Step::Detach);
-    if let Some(refusal) = fleet.attached().find_map(refusal) {
-        return Some(format!("detaching its pod was refused: {refusal}"));
     }
     if fleet.extra_pods(record) == 0 {
         let is_stranded = record.strategy == Strategy::Detach && !fleet.can_detach();
@@ -59,9 +60,12 @@ pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> 
 
 /// A quota that has let one replacement through has room again once the pod that it replaced is gone.
 fn may_get_room(view: &View, fleet: &Fleet, record: &SurgeSpec) -> bool {
-    let mut freed = record.pods.iter().filter_map(|listed| listed.gone_by);
     fleet.attached().any(|member| member.is_newer_than(record) && member.is_safe())
-        && freed.any(|time| !view.reached(time.plus(CREATION_PATIENCE)))
+        && record.pods.iter().any(|listed| is_freeing_room(view, listed))
+}
+
+pub fn is_freeing_room(view: &View, listed: &ReplacedPod) -> bool {
+    listed.gone_by.is_some_and(|time| !view.reached(time.plus(CREATION_PATIENCE)))
 }
 
 /// Whether a pod that has to move keeps `pending` out of a domain that has a usable node.

@@ -92,9 +92,7 @@ pub fn plan<'a>(view: &View<'a>, dooms: &Dooms<'a>, departures: &Departures<'a>,
     let in_use =
         scaled.fold(marked().filter(|pod| pod.detached.is_some()).count() as u32, u32::saturating_add);
     let mut room = view.config.limits.extra_pods.saturating_sub(in_use);
-    let is_due = |departure: &&Departure| departure.overdue.is_some() && departure.is_leaving();
-    let overdue: Vec<_> =
-        departures.iter().filter(is_due).map(|due| due.pod).filter(|pod| pod.is_active()).collect();
+    let overdue = blocking::overdue_pods(view, departures);
     let (mut surges, mut seen) = (Surges::default(), BTreeSet::new());
     for workload in workloads.into_iter().filter(|workload| seen.insert(&workload.meta.uid)) {
         plan_workload(view, dooms, workload, &overdue, &mut room, &mut surges, plan);

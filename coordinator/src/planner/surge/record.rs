@@ -40,7 +40,7 @@ pub fn bring_up_to_date(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String>
         !fleet.members.iter().any(|member| member.proven && member.pod.meta.uid.as_str() == uid)
     });
     list_new_pods(view, fleet, &mut record);
-    if fleet.create_failure().is_some() {
+    if fleet.ready_movers().next().is_some() {
         note_when_room_is_freed(fleet, &mut record);
     }
 
@@ -49,7 +49,10 @@ pub fn bring_up_to_date(view: &View, fleet: &Fleet) -> Result<SurgeSpec, String>
         Observed::Ours(current) => record.scale = current,
         Observed::Refused(refusal) => {
             record.scale = (written.extra > 0).then_some(ScaleRecord { next_extra: None, ..written });
-            leave_scale(view, fleet, &mut record, format!("scaling it was refused: {refusal}"));
+            // With the extra pods that it has, it can still go on in waves.
+            if written.extra == 0 || fleet.can_detach() {
+                leave_scale(view, fleet, &mut record, format!("scaling it was refused: {refusal}"));
+            }
         }
         Observed::Overwritten => {
             record.scale = None;
@@ -80,9 +83,10 @@ fn list_new_pods(view: &View, fleet: &Fleet, record: &mut SurgeSpec) {
     // A record outlives its pods' shutdown, and the workload may have grown healthier since it began.
     let ready = fleet.members.iter().filter(|member| member.counts_as_ready() && !member.is_listed(record));
     record.ready_before = record.ready_before.max(count(ready).try_into().unwrap_or(i32::MAX));
-    // Pods that have left matter only to a step down.
+    // Pods that have left matter only to a step down, and for as long as they may hold a place in a quota.
     if record.scale.is_none() {
-        record.pods.retain(|listed| fleet.has(&listed.uid));
+        note_when_room_is_freed(fleet, record);
+        record.pods.retain(|listed| fleet.has(&listed.uid) || hopeless::is_freeing_room(view, listed));
     }
     record.pods.extend(new.into_iter().map(|Member { pod, .. }| ReplacedPod {
         name: pod.name().into(),
@@ -158,14 +162,13 @@ pub fn change_course(
         members.any(|member| member.pod.meta.uid.as_str() == uid)
     };
     record.pods.retain(|listed| !stays(&listed.uid));
-    // Extra pods can outlast the pods that they came for, as when a StatefulSet's member does not come back.
-    if record.gave_up.is_some() || (fleet.choice.is_none() && fleet.extra_pods(record) == 0) {
+    if record.gave_up.is_some() || (fleet.choice.is_none() && !leans_on_extra_pods(fleet, record)) {
         return;
     }
 
     if is_too_old(view, fleet, record) {
         record.gave_up = Some(GaveUp { at: view.now, reason: "it has reached limits.surgeAge".into() });
-    } else if let Some(budget) = blocking::closed_by_detach(view, fleet) {
+    } else if let Some(budget) = blocking::closed_by_detach(view, fleet, release) {
         let reason = format!("Kubernetes cannot count budget {}", budget.meta.key.name);
         record.gave_up = Some(GaveUp { at: view.now, reason });
     } else if let Some(reason) = hopeless::reason(view, fleet, record).filter(|_| release.replaced.is_empty())
@@ -185,6 +188,14 @@ pub fn change_course(
             format!("the extra replica keeps budget {} closed", budget.meta.key.name),
         );
     }
+}
+
+/// Extra pods can outlast the pods that they came for, as when a StatefulSet's member does not come back.
+fn leans_on_extra_pods(fleet: &Fleet, record: &SurgeSpec) -> bool {
+    let serving_pod_would_go = fleet.detached().any(|member| member.serving && !member.has_a_home())
+        || (record.scale.is_some() && !fleet.has_replica_sets());
+    let serving = count(fleet.members.iter().filter(|member| member.serving));
+    serving_pod_would_go && serving < fleet.desired(record).saturating_add(fleet.extra_pods(record))
 }
 
 /// Saves the record if it has changed, or deletes it if the surge is over. `idle`: nothing is left to change.

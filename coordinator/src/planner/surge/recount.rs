@@ -32,7 +32,7 @@ pub fn plan(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Recount {
     if fleet.stored.is_none() {
         return recount;
     }
-    for budget in view.snapshot.budgets.in_namespace(&fleet.workload.meta.key.namespace) {
+    for budget in fleet.budgets(view) {
         let occasion = after_a_failure(view, fleet, record, budget);
         let Some(occasion) = occasion.or_else(|| after_a_step_down(fleet, record, budget)) else { continue };
         let covered = || fleet.members.iter().map(|member| member.pod).filter(|pod| budget.covers(pod));

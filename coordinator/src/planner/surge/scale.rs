@@ -50,9 +50,11 @@ pub fn observe(view: &View, workload: &Workload, scale: &ScaleRecord) -> Observe
         return Observed::Ours(Some(scale.clone()));
     }
     if workload.generation == scale.generation {
-        return match view.snapshot.refusal(&workload.meta.uid, Step::Scale) {
-            Some(refusal) if most_extra(scale) > scale.extra.unsigned_abs() => {
-                Observed::Refused(refusal.into())
+        let step_up = scale.next_extra.filter(|next| *next > scale.extra);
+        let asked = step_up.map(|next| scale.original.saturating_add(next).unsigned_abs());
+        return match view.snapshot.setback(&workload.meta.uid, Step::Scale) {
+            Some(setback) if setback.refused && setback.replicas == asked => {
+                Observed::Refused(setback.message.clone())
             }
             // Applying the surged count changes no generation, but makes it the owner's own.
             _ if scale.extra > 0 && workload.replicas_manager.is_some() => Observed::Overwritten,
@@ -160,7 +162,8 @@ fn wanted_extra(
             member.is_listed(record) && (member.mover().is_some() || release.finishes(member.pod))
         })
     };
-    let wanted = count(leaving()).min(limit);
+    let is_capped = extra > 0 && view.snapshot.refusal(&fleet.workload.meta.uid, Step::Scale).is_some();
+    let wanted = count(leaving()).min(if is_capped { limit.min(extra) } else { limit });
     let Some(next_to_go) = leaving().next().filter(|_| wanted < extra) else { return wanted };
     // A StatefulSet drops its highest ordinals, which are the very pods that stand in for the ones still to go.
     if !fleet.has_replica_sets() {

@@ -34,7 +34,10 @@ impl World {
             Err(failure) => {
                 let since = self.cache.setbacks.get(&id).map_or(self.now, |setback| setback.since);
                 let refused = matches!(failure, Failure::Refused);
-                self.cache.setbacks.insert(id, Setback { message: "no".into(), refused, since });
+                self.cache.setbacks.insert(
+                    id,
+                    Setback { message: "no".into(), refused, replicas: change.request.replicas(), since },
+                );
             }
         }
     }

@@ -236,8 +236,11 @@ fn assert_overdue_pods_are_evicted(world: &mut World) {
                     change.subject.uid == pod.meta.uid && matches!(change.request, Request::Evict(_))
                 });
                 let plain_drain_is_blocked = world.truth.budgets.iter().any(|budget| {
-                    let (healthy, required) =
-                        (world.ready_pods().min(world.wanted), budget.rule.required(world.wanted));
+                    // Without a surge, no pod would stand in for those that have turned unready.
+                    let unready =
+                        world.active_pods().filter(|pod| pod.state == PodState::Unready).count() as u32;
+                    let healthy = world.ready_pods().min(world.wanted.saturating_sub(unready));
+                    let required = budget.rule.required(world.wanted);
                     healthy <= required && (pod.is_ready() || !(1..=healthy).contains(&required))
                 });
                 assert!(

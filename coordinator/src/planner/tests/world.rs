@@ -235,13 +235,13 @@ impl World {
     /// Lets everyone act, with fresh caches, until nothing changes any more.
     pub fn settle(&mut self) {
         for _ in 0..200 {
-            let before = (self.revision, self.cache.setbacks.len());
+            let before = (self.revision, self.cache.setbacks.clone());
             self.run_kubernetes();
             self.catch_up();
             for change in self.startable() {
                 self.submit(&change, true);
             }
-            if before == (self.revision, self.cache.setbacks.len()) {
+            if before == (self.revision, self.cache.setbacks.clone()) {
                 return;
             }
         }

@@ -90,15 +90,18 @@ fn a_step_down_that_removes_a_pod_needs_no_recount() {
 
 #[test]
 fn a_budget_that_kubernetes_failed_to_count_is_tried_again_until_the_cut_off() {
-    for (known_from, story) in
-        [(25, "0: detach old1, 26: evict old1"), (1000, "0: detach old1, 87: reattach old1, 87: evict old1")]
-    {
+    for (known_from, start_up, story) in [
+        (25, 10, "0: detach old1, 26: evict old1"),
+        (1000, 95, "0: detach old1, 87: reattach old1, 87: evict old1"),
+        (1000, 10, "0: detach old1"),
+    ] {
         let mut world = World::new(&["n1", "n2"], &[SURGE, ("strategy", "detach")]);
         world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
-        world.surges_are_unknown_until = World::at(known_from);
+        (world.surges_are_unknown_until, world.start_up) =
+            (World::at(known_from), Some(Duration::from_secs(start_up)));
         let world = world.after(spot(120), 100);
         assert_eq!(world.moves(), story);
-        assert_eq!(world.gave_up("cannot count budget"), known_from > 87);
+        assert_eq!(world.gave_up("cannot count budget"), story.contains("reattach"));
     }
 }
 
@@ -129,4 +132,15 @@ fn the_extra_replica_does_not_hold_another_workloads_pod_past_its_cut_off() {
     world.interrupt("spot", json!({"nodeName": "n2", "cause": "Preemption", "deadline": World::at(35)}));
     world.run_until(30);
     assert_eq!(world.moves(), "0: scale 2, 27: detach old1, 27: scale 1, 27: evict other");
+}
+
+#[test]
+fn a_pod_that_no_one_tries_to_evict_ends_no_other_surge() {
+    let mut world = World::new(&["n1"], &[SURGE]).pinned().with(|world| world.other_replicas = 1);
+    world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
+    let annotations = [("predrain.dev/drain", "wait-completed")].into_iter().collect();
+    world.add_running_pod("other", "n2", Pod { annotations, ..Pod::default() });
+    world.interrupt("earlier", json!({"nodeName": "n2", "cause": "Drain"}));
+    world.run_until(700);
+    assert_eq!(world.after(drain(), 800).moves(), "700: scale 2, 710: evict old1, 710: scale 1");
 }

@@ -12,12 +12,17 @@ fn a_refused_scale_goes_on_as_detach_or_is_given_up() {
 }
 
 #[test]
-fn a_refused_second_step_up_does_not_strand_the_first() {
-    let mut world =
-        World::new(&["n1", "n2"], &[SURGE]).with(|world| world.most_replicas = 3).after(drain(), 5);
-    world.interrupt("second", json!({"nodeName": "n2", "cause": "Drain"}));
-    world.run_until(60);
-    assert_eq!(world.story("scale evict"), "0: scale 3, 5: scale 2, 10: evict old1, 15: evict old2");
+fn a_refused_second_step_up_goes_on_as_detach_or_in_waves() {
+    let world = || World::new(&["n1", "n2"], &[SURGE]).with(|world| world.most_replicas = 3);
+    for (world, story) in [
+        (world(), "0: scale 3, 5: scale 2, 10: evict old1, 15: evict old2"),
+        (world().pinned(), "0: scale 3, 10: evict old1, 20: evict old2, 20: scale 2"),
+    ] {
+        let mut world = world.after(drain(), 5);
+        world.interrupt("second", json!({"nodeName": "n2", "cause": "Drain"}));
+        world.run_until(60);
+        assert_eq!(world.story("scale evict"), story);
+    }
 }
 
 #[test]
@@ -91,8 +96,9 @@ fn waves_through_a_quota_survive_a_slow_hook() {
 #[test]
 fn an_extra_member_that_is_taken_back_for_its_age_is_reported() {
     let world = World::new(&["n1"], &[SURGE, ("strategy", "scale")]).made_by("apps/v1", "StatefulSet");
-    // The model never brings a member back under its name.
-    let world = world.after(drain(), 4000);
+    let mut world = world.after(drain(), 10);
+    world.start_up = None;
+    world.run_until(4000);
     assert_eq!(world.moves(), "0: scale 2, 10: evict old1, 3600: scale 1");
     assert!(world.gave_up("limits.surgeAge"));
 }
@@ -124,4 +130,49 @@ fn a_surge_ends_at_its_age_limit() {
         .after(drain(), 4000);
     assert_eq!(world.moves(), "0: scale 2, 3600: scale 1, 3600: evict old1");
     assert!(world.plan().changes.is_empty() && world.said(Reason::SurgeAbandoned));
+}
+
+#[test]
+fn a_second_notice_waits_for_the_place_that_the_first_pod_is_freeing() {
+    let world =
+        World::new(&["n1", "n2"], &[SURGE, ("strategy", "detach")]).with(|world| world.quota = Some(3));
+    let mut world = world.after(drain(), 11);
+    world.interrupt("second", json!({"nodeName": "n2", "cause": "Drain"}));
+    world.run_until(60);
+    assert_eq!(world.story("evict"), "10: evict old1, 22: evict old2");
+}
+
+#[test]
+fn a_new_version_that_cannot_be_created_does_not_end_the_old_ones_surge() {
+    let mut world = World::new(&["n1"], &[SURGE]);
+    let (meta, create_failure) = (world.meta("ns", "web-v2"), Some("forbidden".into()));
+    world.put_workload(Workload { meta, create_failure, ..world.workload("web-v1").clone() });
+    world.interrupt("notice", drain());
+    world.run_predrain();
+    world.run_until(60);
+    assert_eq!(world.moves(), "0: detach old1, 10: evict old1");
+}
+
+#[test]
+fn a_surge_that_is_only_found_late_is_not_reported_as_given_up() {
+    let mut world = World::new(&["n1"], &[SURGE]).after(drain(), 5);
+    world.edit_interruption("notice", |spec| spec.withdrawn = true);
+    world.now = World::at(5000);
+    world.run_until(5010);
+    assert!(!world.said(Reason::SurgeAbandoned));
+    world.assert_no_trace();
+}
+
+#[test]
+fn a_refusal_of_one_count_is_not_held_against_another() {
+    let mut world = World::new(&["n1", "n2", "n2"], &[SURGE]).pinned().with(|world| world.most_replicas = 3);
+    world.interrupt("notice", drain());
+    while world.cache.setbacks.is_empty() {
+        world.catch_up();
+        world.startable().iter().for_each(|change| world.submit(change, true));
+    }
+    world.edit_pod("old3", |pod| pod.state = PodState::Unready);
+    world.apply_replicas(2);
+    world.run_until(60);
+    assert_eq!(world.moves(), "0: scale 3, 10: evict old1, 10: scale 2");
 }

@@ -69,3 +69,15 @@ fn a_dry_run_writes_the_plan_and_nothing_else() {
     world.run_until(200);
     assert_eq!((world.story(""), world.notes), (String::new(), vec![]));
 }
+
+#[test]
+fn a_clean_up_leaves_a_later_maintenance_to_the_next_controller() {
+    let notice = json!({"nodeName": "n1", "cause": "Maintenance", "deadline": World::at(10_000)});
+    let mut world = World::new(&["n1"], &[]).after(notice, 5);
+    world.config.winding_down = true;
+    world.run_until(9500);
+    assert_eq!((world.phase(), world.story("")), (Phase::Pending, String::new()));
+    world.config.winding_down = false;
+    world.run_until(9600);
+    assert_eq!(world.story(""), "9500: close n1, 9500: evict old1");
+}
