@@ -155,7 +155,7 @@ async fn create_quotas_and_disks(lab: &Lab) -> Result<()> {
             .await?;
     }
     for (name, mode) in [("disk", "ReadWriteOnce"), ("pod-disk", "ReadWriteOncePod")] {
-        lab.create(volume(name, mode)).await?;
+        create_volume(lab, name, mode).await?;
         lab.create(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name},
             "spec": {"accessModes": [mode], "resources": {"requests": {"storage": "1Mi"}}, "volumeName": name}}))
             .await?;

@@ -165,9 +165,14 @@ async fn ensure_alive(lab: &Lab, pod: &Value) -> Result<()> {
     Ok(())
 }
 
-fn volume(name: &str, access_mode: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
-        "spec": {"accessModes": [access_mode], "capacity": {"storage": "1Mi"}, "hostPath": {"path": "/run"}}})
+/// A claim that comes before its volume is available waits for the binder's next round, 15 s on.
+async fn create_volume(lab: &Lab, name: &str, access_mode: &str) -> Result<()> {
+    lab.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
+        "spec": {"accessModes": [access_mode], "capacity": {"storage": "1Mi"}, "hostPath": {"path": "/run"}}}))
+        .await?;
+    lab.object("persistentvolume", name, "to be available", |volume| volume.phase() == "Available")
+        .await
+        .map(drop)
 }
 
 /// A stand-in for another project's custom resource.

@@ -20,7 +20,7 @@ pub async fn each_kind_moves_in_its_own_way(lab: &Lab) -> Result<()> {
             .merge(json!({"spec": {"podManagementPolicy": "Parallel"}}))
     };
     for index in 0..4 {
-        lab.create(volume(&format!("data{index}"), "ReadWriteOnce")).await?;
+        create_volume(lab, &format!("data{index}"), "ReadWriteOnce").await?;
     }
     let claim = json!({"metadata": {"name": "data"},
         "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}});
