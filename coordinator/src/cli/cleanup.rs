@@ -134,6 +134,16 @@ async fn stop(client: &Client, key: &Key) -> kube::Result<()> {
     let deployments = Api::<Deployment>::namespaced(client.clone(), &key.namespace);
     let to_zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
     deployments.patch_scale(&key.name, &ownership::patching(), &to_zero).await?;
+    if let Err(error) = release_replicas(&deployments, key).await {
+        output::warn(format!(
+            "the next `helm upgrade` may need --force-conflicts: {}",
+            cluster::plainly(error)
+        ));
+    }
+    Ok(())
+}
+
+async fn release_replicas(deployments: &Api<Deployment>, key: &Key) -> kube::Result<()> {
     let mut tries = 1..RELEASE_TRIES;
     loop {
         let Some(patch) = ownership::releasing(&deployments.get(&key.name).await?.metadata) else {

@@ -4,6 +4,10 @@
 {{- /* The only nodes left may be ones that predrain has cordoned. */ -}}
 {{- $cordons := list (dict "key" "predrain.dev/draining" "operator" "Exists") (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists") -}}
 {{- $placement := set (deepCopy $root.Values.controller) "tolerations" (concat (default (list) $root.Values.controller.tolerations) $cordons) -}}
+{{- /* Before an upgrade, or Argo CD's first sync, the quota that admits the system classes may not exist yet. */ -}}
+{{- if and (eq .hooks "pre-upgrade") (hasPrefix "system-" (default "" $placement.priorityClassName)) -}}
+{{- $_ := unset $placement "priorityClassName" -}}
+{{- end -}}
 apiVersion: batch/v1
 kind: Job
 metadata:

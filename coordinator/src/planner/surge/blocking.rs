@@ -1,7 +1,7 @@
 //! Surges that keep a budget closed, where a plain drain would have found it open.
 
 use super::{
-    fleet::{Fleet, count},
+    fleet::{Fleet, Member, count},
     release::Release,
     strategy,
 };
@@ -41,13 +41,13 @@ pub fn closed_by_scale<'a>(
 }
 
 /// A budget that Kubernetes cannot count, and that holds a detached pod which is out of time.
-/// One that has a Ready replacement stays detached, as its ReplicaSet would delete that.
+/// Handing it back costs a Ready replacement, so under a deadline one that has that stays: the node goes in any case.
 pub fn closed_by_detach<'a>(view: &View<'a>, fleet: &Fleet<'a>, release: &Release) -> Option<&'a Budget> {
-    let due = fleet.detached().filter(|member| {
-        member.has_a_home()
-            && !release.replaces(member.pod)
-            && member.mover().is_some_and(|mover| mover.overdue.is_some())
-    });
+    let is_due = |member: &&Member| match member.mover().and_then(|mover| mover.overdue) {
+        Some(Overdue::CutOff) => !release.replaces(member.pod),
+        overdue => overdue.is_some(),
+    };
+    let due = fleet.detached().filter(|member| member.has_a_home()).filter(is_due);
     due.flat_map(|member| view.snapshot.budgets_of(member.pod)).find(|budget| budget.count_failed)
 }
 

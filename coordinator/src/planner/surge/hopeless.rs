@@ -17,7 +17,10 @@ const CREATION_PATIENCE: Duration = Duration::from_secs(10);
 pub fn reason(view: &View, fleet: &Fleet, record: &SurgeSpec) -> Option<String> {
     fleet.surged_for().next()?;
     let refusal = |member: &Member| view.snapshot.refusal(&member.pod.meta.uid, Step::Detach);
-    if let Some(refusal) = fleet.attached().find_map(refusal) {
+    // A replacement that is starting is worth waiting for, while there is time.
+    let is_worth_waiting = fleet.awaited(record).next().is_some()
+        && fleet.surged_for().all(|(_, departure)| departure.overdue.is_none());
+    if let Some(refusal) = fleet.attached().find_map(refusal).filter(|_| !is_worth_waiting) {
         return Some(format!("detaching its pod was refused: {refusal}"));
     }
     fleet.ready_movers().next()?;

@@ -162,7 +162,10 @@ pub fn change_course(
         members.any(|member| member.pod.meta.uid.as_str() == uid)
     };
     record.pods.retain(|listed| !stays(&listed.uid));
-    if record.gave_up.is_some() || (fleet.choice.is_none() && !leans_on_extra_pods(fleet, record)) {
+    let is_under_way = fleet.choice.is_some()
+        || fleet.detached().any(|member| member.mover().is_some())
+        || leans_on_extra_pods(fleet, record);
+    if record.gave_up.is_some() || !is_under_way {
         return;
     }
 

@@ -8,7 +8,7 @@ use super::{
     record, scale, strategy,
 };
 use crate::{
-    api::SurgeSpec,
+    api::{Strategy, SurgeSpec},
     planner::{
         Change, Note, Plan, Reason, Reliance, Request, departure, start_up_time, tell, view::View,
         waiting::Awaited,
@@ -57,6 +57,10 @@ pub fn extra_pod_limit(view: &View, fleet: &Fleet, record: &SurgeSpec, room: u32
             limit = movers;
         }
     }
+    let is_refused_more = record.strategy == Strategy::Scale
+        && held > 0
+        && view.snapshot.refusal(&fleet.workload.meta.uid, Step::Scale).is_some();
+    let room = if is_refused_more { 0 } else { room };
     // Extra pods that are on their way are never taken back for a limit's sake.
     limit.min(held.saturating_add(room)).max(held)
 }

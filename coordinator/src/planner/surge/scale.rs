@@ -162,8 +162,7 @@ fn wanted_extra(
             member.is_listed(record) && (member.mover().is_some() || release.finishes(member.pod))
         })
     };
-    let is_capped = extra > 0 && view.snapshot.refusal(&fleet.workload.meta.uid, Step::Scale).is_some();
-    let wanted = count(leaving()).min(if is_capped { limit.min(extra) } else { limit });
+    let wanted = count(leaving()).min(limit);
     let Some(next_to_go) = leaving().next().filter(|_| wanted < extra) else { return wanted };
     // A StatefulSet drops its highest ordinals, which are the very pods that stand in for the ones still to go.
     if !fleet.has_replica_sets() {

@@ -144,3 +144,20 @@ fn a_pod_that_no_one_tries_to_evict_ends_no_other_surge() {
     world.run_until(700);
     assert_eq!(world.after(drain(), 800).moves(), "700: scale 2, 710: evict old1, 710: scale 1");
 }
+
+#[test]
+fn a_budget_that_cannot_be_counted_holds_no_detached_pod_past_its_timeout() {
+    for turns_unready in [false, true] {
+        let mut world = World::new(&["n1"], &[SURGE, ("strategy", "detach")]);
+        world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
+        world.surges_are_unknown_until = World::at(10_000);
+        let mut world = world.after(drain(), 5);
+        if turns_unready {
+            world.edit_pod("old1", |pod| pod.state = PodState::Unready);
+            world.floor = 0;
+        }
+        world.run_until(700);
+        assert_eq!(world.story("detach reattach"), "0: detach old1, 600: reattach old1");
+        assert_eq!(world.phase(), Phase::Drained);
+    }
+}

@@ -176,3 +176,17 @@ fn a_refusal_of_one_count_is_not_held_against_another() {
     world.run_until(60);
     assert_eq!(world.moves(), "0: scale 3, 10: evict old1, 10: scale 2");
 }
+
+#[test]
+fn waves_after_a_refusal_lean_on_a_replacement_whose_node_is_doomed_in_its_turn() {
+    let mut world = World::new(&["n1"], &[SURGE]).pinned();
+    (world.most_replicas, world.hooks_answer) = (2, false);
+    world.edit_pod("old1", |pod| pod.hook_port = Some(9797));
+    let mut world = world.after(drain(), 20);
+    world.interrupt("second", json!({"nodeName": "n4", "cause": "Drain"}));
+    world.run_until(25);
+    world.hooks_answer = true;
+    world.run_until(100);
+    assert_eq!(world.active_pods().map(|pod| pod.node.as_deref()).collect::<Vec<_>>(), [Some("n3")]);
+    assert!(!world.said(Reason::SurgeAbandoned));
+}
