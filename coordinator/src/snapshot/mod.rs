@@ -1,6 +1,7 @@
 //! The cluster as the planner sees it: only the fields that it reads. Each row converts `From` its Kubernetes type.
 
 mod labels;
+mod names;
 mod node;
 mod pod;
 mod surroundings;

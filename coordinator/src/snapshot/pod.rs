@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::core::ObjectMeta;
 use predrain_sidecar::protocol::{Notice, PORT_NAME};
 
-use super::{HASH_LABELS, Labels, Meta, Row, Selector, Tag, Uid};
+use super::{HASH_LABELS, Labels, Meta, Row, Selector, Tag, Uid, names::shared};
 use crate::api::marks::{self, Detachment, HookOutcome};
 
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -68,10 +68,10 @@ impl Owner {
     pub fn controlling(meta: &ObjectMeta) -> Option<Self> {
         let owner = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
         Some(Self {
-            api_version: owner.api_version.as_str().into(),
-            kind: owner.kind.as_str().into(),
-            name: owner.name.as_str().into(),
-            uid: owner.uid.as_str().into(),
+            api_version: shared(&owner.api_version),
+            kind: shared(&owner.kind),
+            name: shared(&owner.name),
+            uid: Uid::shared(&owner.uid),
         })
     }
 }
@@ -186,7 +186,7 @@ impl From<core::Pod> for Pod {
         let detached: Option<Box<Detachment>> =
             annotations.get(marks::DETACHED_FROM).and_then(|json| serde_json::from_str(json).ok());
         Self {
-            node: spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Arc::from),
+            node: spec.node_name.as_deref().filter(|name| !name.is_empty()).map(shared),
             labels: Labels::all(&pod.metadata.labels),
             // Anyone can write the annotation, but only someone who may change owners can complete the picture.
             detached: detached.filter(|detachment| {

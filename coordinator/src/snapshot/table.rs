@@ -9,10 +9,17 @@ use std::{
 use jiff::Timestamp;
 use kube::core::ObjectMeta;
 
+use super::names::shared;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uid(Arc<str>);
 
 impl Uid {
+    /// For one that many rows name.
+    pub(super) fn shared(text: &str) -> Self {
+        Self(shared(text))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -43,7 +50,10 @@ impl Key {
     }
 
     pub fn of(meta: &ObjectMeta) -> Self {
-        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+        Self {
+            namespace: shared(meta.namespace.as_deref().unwrap_or_default()),
+            name: meta.name.as_deref().unwrap_or_default().into(),
+        }
     }
 }
 
