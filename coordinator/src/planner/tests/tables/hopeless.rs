@@ -65,13 +65,7 @@ fn an_owner_without_replica_sets_that_makes_no_pod_is_given_up() {
 #[test]
 fn a_broken_canary_does_not_hide_a_full_quota() {
     let mut world = World::new(&["n1"], &[SURGE]).with(|world| world.quota = Some(2));
-    let canary = Workload { meta: world.meta("ns", "web-v2"), ..world.workload("web-v1").clone() };
-    world.put_workload(canary);
-    world.add_running_pod(
-        "canary",
-        "n2",
-        Pod { controller: Some(owner("ReplicaSet", "web-v2")), ..Pod::default() },
-    );
+    world.add_canary();
     world.edit_pod("canary", |pod| pod.state = PodState::Failing("CrashLoopBackOff".into()));
     let world = world.after(drain(), 60);
     assert_eq!(world.moves(), "0: detach old1, 0: reattach old1, 0: evict old1");

@@ -100,6 +100,17 @@ impl World {
         pods.map(|pod| (pod.name.as_str(), pod.waiting_for.as_str())).collect()
     }
 
+    /// A second ReplicaSet, with one Ready pod.
+    fn add_canary(&mut self) {
+        let canary = Workload { meta: self.meta("ns", "web-v2"), ..self.workload("web-v1").clone() };
+        self.put_workload(canary);
+        self.add_running_pod(
+            "canary",
+            "n2",
+            Pod { controller: Some(owner("ReplicaSet", "web-v2")), ..Pod::default() },
+        );
+    }
+
     fn add_neighbour(
         &mut self,
         name: &str,

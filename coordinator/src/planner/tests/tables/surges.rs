@@ -52,13 +52,7 @@ fn pods_that_were_unready_before_are_not_waited_for() {
 #[test]
 fn a_canary_does_not_stand_in_for_a_stable_pod() {
     let mut world = World::new(&["n1"], &[SURGE]);
-    let canary = Workload { meta: world.meta("ns", "web-v2"), ..world.workload("web-v1").clone() };
-    world.put_workload(canary);
-    world.add_running_pod(
-        "canary",
-        "n2",
-        Pod { controller: Some(owner("ReplicaSet", "web-v2")), ..Pod::default() },
-    );
+    world.add_canary();
     assert_eq!(world.after(drain(), 60).moves(), "0: detach old1, 10: evict old1");
 }
 
