@@ -75,9 +75,9 @@ impl Executor {
             }
             self.events.record_once(std::mem::take(&mut plan.events));
             let opened = self.cache.take_opened_budgets();
-            let round = rounds.begin(plan, &opened, (began, now), Instant::now());
+            let mut round = rounds.begin(plan, &opened, (began, now), Instant::now());
             self.events.make_way(round.is_pressed);
-            running.extend(round.starting.into_iter().map(|change| self.start(change)));
+            running.extend(round.starting.drain(..).map(|change| self.start(change)));
 
             let mut finished = Vec::new();
             tokio::select! {
@@ -85,10 +85,12 @@ impl Executor {
                 _ = changed.changed() => {}
                 () = sleep_until(round.latest_next) => {}
             }
-            while round.earliest_next > Instant::now() + Duration::from_millis(1) {
+            while let rest_until = round.earliest_next(running.len())
+                && rest_until > Instant::now() + Duration::from_millis(1)
+            {
                 tokio::select! {
                     Some(result) = running.next() => finished.push(result),
-                    () = sleep_until(round.earliest_next) => {}
+                    () = sleep_until(rest_until) => {}
                 }
             }
             while let Some(Some(result)) = running.next().now_or_never() {

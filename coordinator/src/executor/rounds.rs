@@ -14,6 +14,10 @@ use crate::{
 /// Also bounds the harm of a wall clock that jumps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
+/// While so many requests are unanswered, planning sooner would not get more done.
+const BACKLOG: usize = 24;
+const REST_BEHIND_BACKLOG: Duration = Duration::from_millis(100);
+
 /// One moment, on the clock that timers use and on the planner's.
 type Clocks = (Instant, Timestamp);
 
@@ -28,8 +32,18 @@ pub struct Round {
     pub is_pressed: bool,
     /// When to plan again, even if nothing happens.
     pub latest_next: Instant,
+    ended: Instant,
+    took: Duration,
+}
+
+impl Round {
     /// On a busy cluster, planning may take half the time at most. The rest is for requests and webhooks.
-    pub earliest_next: Instant,
+    pub fn earliest_next(&self, requests_running: usize) -> Instant {
+        match requests_running < BACKLOG {
+            true => self.ended + self.took,
+            false => self.ended + self.took.max(REST_BEHIND_BACKLOG),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -72,7 +86,8 @@ impl<'a> Rounds<'a> {
             starting,
             is_pressed: self.throttle.is_pressed(),
             latest_next: next_retry.map_or(due, |retry| retry.min(due)),
-            earliest_next: now + (now - began),
+            ended: now,
+            took: now - began,
         }
     }
 
@@ -157,10 +172,18 @@ mod tests {
             let round =
                 Rounds::new(memory).begin(plan, &BTreeSet::new(), (began, TIME), began + SECOND);
             assert_eq!(
-                (round.latest_next, round.earliest_next),
+                (round.latest_next, round.earliest_next(0)),
                 (began + sleep, began + 2 * SECOND)
             );
         }
+    }
+
+    #[test]
+    fn the_loop_rests_longer_only_while_many_requests_are_unanswered() {
+        let (memory, now) = (&mut Memory::default(), Instant::now());
+        let round = ask(&mut Rounds::new(memory), &[], now);
+        assert_eq!(round.earliest_next(BACKLOG - 1), now);
+        assert_eq!(round.earliest_next(BACKLOG), now + REST_BEHIND_BACKLOG);
     }
 
     #[test]

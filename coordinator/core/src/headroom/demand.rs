@@ -1,6 +1,7 @@
 //! Which pods are covered, and how much room they need.
 
 use std::{
+    cell::LazyCell,
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -121,7 +122,7 @@ impl<'a> Demand<'a> {
                 continue;
             };
             // A node with many cores and one with much memory may add up to a node that does not exist.
-            let (needs, own_capacity) = (sum(&members), capacity(snapshot, node));
+            let (needs, own_capacity) = (sum(&members), LazyCell::new(|| capacity(snapshot, node)));
             let mut known = self.reservations[first..].iter().zip(&capacities);
             let found = known.position(|(reservation, capacity)| {
                 let both = reservation.requests.at_least(&needs);
@@ -143,7 +144,7 @@ impl<'a> Demand<'a> {
                 .requests
                 .fits(&capacities[place])
             {
-                capacities[place] = own_capacity;
+                capacities[place] = own_capacity.clone();
             }
         }
         self.reservations.retain(|it| !it.homes.is_empty());

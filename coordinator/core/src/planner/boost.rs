@@ -3,14 +3,17 @@
 //! The mark is written before the limit is raised, and removed after it is lowered. Each write names the version that
 //! it saw, so a late one from a former leader cannot land behind the last.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
     change::{Change, Request, Step},
     departure::Departures,
     event::{Event, Reason},
     plan::Plan,
-    successors::{self, Successor},
+    successors::{self, Moves, Successor},
     view::View,
 };
 use crate::{
@@ -25,15 +28,18 @@ use crate::{
 };
 
 pub fn plan(view: &View, departures: &Departures, plan: &mut Plan) {
-    let short_of_quota = namespaces_short_of_quota(view);
+    let short_of_quota = LazyCell::new(|| namespaces_short_of_quota(view));
     let is_over = |pod: &Pod| {
         pod.has_been_ready()
             || view.policy.winding_down
             || view.reached(pod.meta.created.plus(view.policy.limits.surge_age.0))
     };
-    for successor in successors::starting(view, departures) {
-        let pod = successor.pod;
+    let moves = LazyCell::new(|| Moves::new(view, departures));
+    for pod in successors::candidates(view) {
         let Some(boost) = view.policy.settings_of(view.snapshot, pod).boost else {
+            continue;
+        };
+        let Some(successor) = moves.successor(view, pod) else {
             continue;
         };
         let obstacle = match raised_limits(view.policy, pod, boost) {

@@ -1,7 +1,8 @@
 //! What an interruption means for one pod: whether it leaves, in which turn, and by when.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{
@@ -33,6 +34,8 @@ pub struct Departure<'a> {
     /// It came to the node in spite of the drain. Evicting it would only bring the next one.
     pub latecomer: bool,
     pub stage: Stage,
+    /// It is told of the notice.
+    pub listens: bool,
     pub cut_off: Option<Timestamp>,
     /// When it may wait no longer for its replacement and its hook: the first of its limits.
     pub due: Timestamp,
@@ -88,6 +91,9 @@ impl<'a> Departure<'a> {
             treatment: view.policy.treatment(pod, &settings),
             latecomer: latecomer && alone.is_none(),
             stage: stage(view, pod, &settings),
+            listens: (settings.surge.is_some() || pod.hook_port.is_some())
+                && pod.state != PodState::Finished
+                && view.policy.covers(view.snapshot, pod.namespace()),
             cut_off,
             due: limits
                 .iter()
@@ -150,16 +156,18 @@ impl<'a> Departure<'a> {
 /// The pods that an interruption in force concerns, earliest deadline first.
 pub struct Departures<'a> {
     all: Vec<Departure<'a>>,
-    by_node: BTreeMap<&'a str, Vec<usize>>,
+    by_node: HashMap<&'a str, Vec<usize>>,
 }
 
 impl<'a> Departures<'a> {
     pub fn new(view: &View<'a>, disruptions: &Disruptions<'a>) -> Self {
-        let pods = disruptions.pods(view.snapshot);
-        let all: Vec<_> = pods
-            .filter_map(|pod| Departure::of(view, disruptions, pod))
-            .collect();
-        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        let pods: Vec<_> = disruptions.pods(view.snapshot).collect();
+        let mut all = Vec::with_capacity(pods.len());
+        all.extend(
+            pods.iter()
+                .filter_map(|pod| Departure::of(view, disruptions, pod)),
+        );
+        let mut by_node = HashMap::<_, Vec<_>>::default();
         for (index, departure) in all.iter().enumerate() {
             let node = departure.disruption.node.name();
             by_node.entry(node).or_default().push(index);

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use predrain_sidecar::protocol::Notice;
 
@@ -98,7 +99,7 @@ impl<'a> Disruption<'a> {
 
 #[derive(Default)]
 pub struct Disruptions<'a> {
-    nodes: BTreeMap<&'a str, Disruption<'a>>,
+    nodes: HashMap<&'a str, Disruption<'a>>,
     single_pods: BTreeMap<&'a Uid, (&'a Pod, Disruption<'a>)>,
 }
 
@@ -166,7 +167,7 @@ impl<'a> Disruptions<'a> {
     /// Earliest deadline first.
     pub fn nodes(&self) -> Vec<Disruption<'a>> {
         let mut disruptions: Vec<_> = self.nodes.values().copied().collect();
-        disruptions.sort_by_key(|disruption| disruption.deadline().unwrap_or(Timestamp::MAX));
+        disruptions.sort_by_key(|it| (it.deadline().unwrap_or(Timestamp::MAX), it.node.name()));
         disruptions
     }
 

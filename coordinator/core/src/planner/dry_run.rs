@@ -11,7 +11,6 @@ use super::{
     plan::Plan,
     prepare,
     surge::{self, Surges},
-    tell,
     view::View,
 };
 use crate::{
@@ -102,10 +101,10 @@ fn steps(
 ) -> Vec<String> {
     let (pod, mut steps) = (departure.pod, Vec::new());
     let verdict = surges.verdicts.get(&pod.meta.uid);
-    let has_hook = tell::listens(view, departure) && pod.hook_port.is_some();
+    let has_hook = departure.listens && pod.hook_port.is_some();
     if has_hook {
         steps.push("tell it and call its hook".into());
-    } else if tell::listens(view, departure) {
+    } else if departure.listens {
         steps.push("tell it".into());
     }
     if !departure.is_leaving() {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::{
     change::{Change, Recheck, Request, Step, Urgency},
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{marks::DO_NOT_DISRUPT, settings::Treatment},
-    snapshot::{PodState, Uid},
+    snapshot::{Pod, PodState, Uid},
     time::Moment,
 };
 
@@ -31,26 +31,36 @@ const LASTING_FAILURE: Duration = Duration::from_secs(10);
 /// A budget that refused longer ago than this may have opened since, so it is asked again.
 const FRESH_REFUSAL: Duration = Duration::from_secs(2);
 
-/// An entry for every pod that keeps its node from being drained.
-pub type Waits = HashMap<Uid, Waiting>;
+/// How long a budget that the cache shows as closed is left alone, in case the cache is behind.
+const CLOSED_BUDGET_PAUSE: Duration = Duration::from_secs(15);
 
-pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Plan) -> Waits {
-    let awaited = || {
-        departures
-            .iter()
-            .filter(|departure| is_awaited(departure, surges))
-    };
-    let mut turns = HashMap::<&str, Stage>::default();
-    // A pod that cannot be removed has stopped running, and holds up nothing.
-    for departure in awaited().filter(|departure| !is_stuck_terminating(view, departure)) {
-        let turn = turns
-            .entry(departure.disruption.node.name())
-            .or_insert(departure.stage);
-        *turn = departure.stage.min(*turn);
+/// Several times as many as the executor runs at once. Those that have failed come on top, so that they keep none out.
+const ROUTINE_EVICTIONS_PER_PLAN: usize = 256;
+
+/// An entry for every pod that keeps its node from being drained.
+pub type Waits<'a> = HashMap<&'a Uid, Waiting>;
+
+pub fn plan<'a>(
+    view: &View,
+    departures: &Departures<'a>,
+    surges: &Surges,
+    plan: &mut Plan,
+) -> Waits<'a> {
+    let (mut awaited, mut turns) = (Vec::new(), HashMap::<&str, Stage>::default());
+    for departure in departures.iter().filter(|it| is_awaited(it, surges)) {
+        awaited.push(departure);
+        // A pod that cannot be removed has stopped running, and holds up nothing.
+        if !is_stuck_terminating(view, departure) {
+            let turn = turns
+                .entry(departure.disruption.node.name())
+                .or_insert(departure.stage);
+            *turn = departure.stage.min(*turn);
+        }
     }
 
-    let mut waits = Waits::default();
-    for departure in awaited() {
+    let mut waits = Waits::with_capacity(awaited.len());
+    let mut routine_places = ROUTINE_EVICTIONS_PER_PLAN;
+    for departure in awaited {
         let pod = departure.pod;
         let verdict = surges.verdicts.get(&pod.meta.uid);
         let its_turn = turns
@@ -65,8 +75,9 @@ pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Pl
         {
             plan.events.extend(overdue_events(view, departure, verdict));
         }
-        let waiting = stays.unwrap_or_else(|| evict(view, departure, surges, plan));
-        waits.insert(pod.meta.uid.clone(), waiting);
+        let waiting =
+            stays.unwrap_or_else(|| evict(view, departure, surges, &mut routine_places, plan));
+        waits.insert(&pod.meta.uid, waiting);
     }
     waits
 }
@@ -187,7 +198,7 @@ fn overdue_events(view: &View, departure: &Departure, verdict: Option<&Verdict>)
         );
         events.push(departure.event(reason, message).once_for(&pod.meta.uid));
     }
-    if tell::listens(view, departure) && tell::is_still_working(pod) {
+    if departure.listens && tell::is_still_working(pod) {
         let answer = view
             .memory
             .failure(&pod.meta.uid, Step::CallHook)
@@ -247,7 +258,13 @@ fn recheck(departure: &Departure, surges: &Surges) -> Option<Recheck> {
     Some(recheck)
 }
 
-fn evict(view: &View, departure: &Departure, surges: &Surges, plan: &mut Plan) -> Waiting {
+fn evict(
+    view: &View,
+    departure: &Departure,
+    surges: &Surges,
+    routine_places: &mut usize,
+    plan: &mut Plan,
+) -> Waiting {
     let (pod, disruption) = (departure.pod, &departure.disruption);
     // Karpenter does not evict a pod that is hidden from it, and would launch a node for it once it was shown again.
     let is_left_to_predrain = surges.doubled.contains(&pod.meta.uid)
@@ -259,6 +276,12 @@ fn evict(view: &View, departure: &Departure, surges: &Surges, plan: &mut Plan) -
     }
     let failure = view.memory.failure(&pod.meta.uid, Step::Evict);
     let recheck = recheck(departure, surges);
+    if recheck.is_none() && departure.overdue.is_none() && failure.is_none() {
+        match routine_places.checked_sub(1) {
+            Some(left) => *routine_places = left,
+            None => return WaitingFor::Eviction.because("being evicted"),
+        }
+    }
     let overrides_budget =
         departure.overrides_budgets() && departure.overdue == Some(Overdue::CutOff);
     let is_fresh_refusal = |it: &&Failure| it.by_budget && view.now.after(it.at) <= FRESH_REFUSAL;
@@ -288,10 +311,11 @@ fn evict(view: &View, departure: &Departure, surges: &Surges, plan: &mut Plan) -
         ),
     );
     let change = Change::new(&pod.meta, Request::Evict(recheck.clone())).with_events([event]);
-    plan.changes.push(match recheck {
-        _ if departure.overdue.is_some() => change,
-        Some(recheck) => change.in_sequence_of(&recheck.workload),
-        None => change.at(Urgency::Routine),
+    plan.changes.extend(match recheck {
+        _ if departure.overdue.is_some() => Some(change),
+        _ if failure.is_some_and(|it| still_stands(view, pod, it)) => None,
+        Some(recheck) => Some(change.in_sequence_of(&recheck.workload)),
+        None => Some(change.at(Urgency::Routine)),
     });
 
     let is_lasting = |it: &&Failure| it.refused || view.reached(it.since.plus(LASTING_FAILURE));
@@ -306,4 +330,15 @@ fn evict(view: &View, departure: &Departure, surges: &Surges, plan: &mut Plan) -
         );
     }
     WaitingFor::Budget.because(format!("its eviction was refused: {}", failure.message))
+}
+
+/// Whether asking again would only meet the same refusal. Kubernetes counts all budgets with one worker, so when many
+/// pods wait, their tries would slow down the very count that they wait for.
+fn still_stands(view: &View, pod: &Pod, failure: &Failure) -> bool {
+    let mut budgets = view.snapshot.budgets_of(pod);
+    failure.by_budget
+        && pod.is_ready()
+        && budgets.any(|it| it.disruptions_allowed < 1)
+        && failure.at <= view.now
+        && !view.reached(failure.at.plus(CLOSED_BUDGET_PAUSE))
 }

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1 as core;
 
 use super::{
     change::{Change, Request, Urgency},
+    departure::Departures,
     plan::Plan,
     surge::Surges,
     view::View,
@@ -27,8 +28,9 @@ const GROW_AFTER: Duration = Duration::from_secs(15);
 const SHRINK_AFTER: Duration = Duration::from_secs(120);
 /// How long after a notice its room is left free for the replacements.
 const HAND_OVER_FOR: Duration = Duration::from_secs(10);
-/// While more workloads are moving, the last sizing stands. A new one reads every pod, and would hold them all up.
+/// While more workloads or pods are moving, the last sizing stands. A new one reads every pod, and would hold them all up.
 const MOST_SURGES: usize = 200;
+const MOST_DEPARTURES: usize = 2000;
 const MOST_AVOIDED_NODES: usize = 20;
 
 /// What the leader keeps between plans. A new leader sizes afresh, and begins each wait again.
@@ -45,7 +47,8 @@ impl HeadroomMemory {
         !self.misfit_since.is_empty()
     }
 }
-pub fn plan(view: &View, surges: &Surges, plan: &mut Plan) {
+
+pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Plan) {
     let (snapshot, policy) = (view.snapshot, view.policy);
     if policy.winding_down {
         return plan.changes.extend(all_own_pods(snapshot).map(deletion));
@@ -55,7 +58,11 @@ pub fn plan(view: &View, surges: &Surges, plan: &mut Plan) {
         return;
     }
     let before = &view.memory.headroom;
-    let is_busy = surges.strategies.len() > MOST_SURGES && !before.reservations.is_empty();
+    let mut leaving = departures
+        .iter()
+        .filter(|it| it.is_leaving() && it.pod.is_active());
+    let is_busy = (surges.strategies.len() > MOST_SURGES || leaving.nth(MOST_DEPARTURES).is_some())
+        && !before.reservations.is_empty();
     let (reservations, good_until) = match view.now < before.good_until || is_busy {
         true => (before.reservations.clone(), before.good_until),
         false => (

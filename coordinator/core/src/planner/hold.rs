@@ -52,7 +52,7 @@ pub fn hold(snapshot: &Snapshot, policy: &Policy, now: Timestamp, pod: &Pod) -> 
     let verdict = surge::verdict_on(view, &disruptions, &departure);
     match eviction::wait_for_app(view, &departure, verdict.as_ref()) {
         Some(waiting) if !leader_has_moved_on(snapshot, &departure, &waiting) => {
-            Hold::Waiting(waiting.message)
+            Hold::Waiting(waiting.message.into())
         }
         _ => Hold::None,
     }

@@ -69,7 +69,7 @@ pub fn plan(snapshot: &Snapshot, memory: &Memory, policy: &Policy, now: Timestam
         let waits = eviction::plan(view, &departures, &surges, &mut plan);
         status::report(view, &open, &departures, &waits, &surges, &mut plan);
         boost::plan(view, &departures, &mut plan);
-        headroom::plan(view, &surges, &mut plan);
+        headroom::plan(view, &departures, &surges, &mut plan);
         drainer_marks::plan(view, &departures, &surges, &mut plan);
         annotations::warn_of_problems(view, &departures, &mut plan);
     }

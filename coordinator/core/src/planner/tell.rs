@@ -27,10 +27,7 @@ const NOTICE_TIMEOUT: Duration = Duration::from_secs(15);
 /// `finishing` are pods whose notice was cancelled too late: they go all the same, so they hear nothing new.
 pub fn plan(view: &View, departures: &Departures, finishing: &BTreeSet<Uid>, plan: &mut Plan) {
     let mut concerned = BTreeSet::new();
-    for departure in departures
-        .iter()
-        .filter(|departure| listens(view, departure))
-    {
+    for departure in departures.iter().filter(|departure| departure.listens) {
         concerned.insert(&departure.pod.meta.uid);
         plan.changes
             .extend(tell(view, departure.pod, departure.disruption.notice()));
@@ -55,13 +52,6 @@ pub fn plan(view: &View, departures: &Departures, finishing: &BTreeSet<Uid>, pla
             );
         }
     }
-}
-
-pub fn listens(view: &View, departure: &Departure) -> bool {
-    let pod = departure.pod;
-    (departure.settings.surge.is_some() || pod.hook_port.is_some())
-        && pod.state != PodState::Finished
-        && view.policy.covers(view.snapshot, pod.namespace())
 }
 
 fn tell(view: &View, pod: &Pod, notice: Notice) -> Option<Change> {
@@ -124,7 +114,7 @@ pub fn is_still_working(pod: &Pod) -> bool {
 /// What keeps the pod from going, as far as telling it is concerned.
 pub fn waiting(view: &View, departure: &Departure) -> Option<Waiting> {
     let pod = departure.pod;
-    if !listens(view, departure) {
+    if !departure.listens {
         return None;
     }
     if pod

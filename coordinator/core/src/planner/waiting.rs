@@ -1,11 +1,11 @@
 //! Why a pod is still on its node.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
     pub reason: WaitingFor,
-    pub message: String,
+    pub message: Cow<'static, str>,
 }
 
 /// The names are public, as `waitingFor`.
@@ -32,7 +32,7 @@ pub enum WaitingFor {
 impl WaitingFor {
     pub const SURGING: [Self; 3] = [Self::Cordon, Self::Replacement, Self::Hook];
 
-    pub fn because(self, message: impl Into<String>) -> Waiting {
+    pub fn because(self, message: impl Into<Cow<'static, str>>) -> Waiting {
         Waiting {
             reason: self,
             message: message.into(),

@@ -1,6 +1,7 @@
 //! The cluster as the planner sees it: only the fields that it reads. Each row converts `From` its Kubernetes type.
 
 mod containers;
+mod identity;
 mod labels;
 mod manners;
 mod names;
@@ -17,9 +18,12 @@ mod workload;
 use std::{collections::BTreeMap, ops::Deref};
 
 pub use containers::*;
+pub use identity::*;
 use kube_core::Resource;
 pub use labels::*;
 pub use manners::{Manners, PreStop};
+#[cfg(test)]
+pub(crate) use names::shared;
 pub use node::*;
 pub use placement::*;
 pub use pod::*;
@@ -76,9 +80,19 @@ impl<T> Deref for Whole<T> {
     }
 }
 
-impl<T> Row for Whole<T> {
+impl Row for Whole<Interruption> {
     fn meta(&self) -> &Meta {
         &self.meta
+    }
+}
+
+impl Row for Whole<Surge> {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn tags(&self) -> Vec<Tag> {
+        vec![Tag::OwnedBy(self.spec.workload.uid.as_str().into())]
     }
 }
 
@@ -121,14 +135,15 @@ impl Snapshot {
 
     fn owner(&self, namespace: &str, owner: &Owner) -> Option<&Workload> {
         let table = self.table_of(&owner.api_version, &owner.kind)?;
-        table.exactly(namespace, &owner.name, owner.uid.as_str())
+        table.owner(namespace, &owner.name, &owner.uid)
     }
 
     pub fn surge_of(&self, workload: &Workload) -> Option<&Whole<Surge>> {
-        let found = self
-            .surges
-            .named(&workload.meta.key.namespace, &workload.surge_name());
-        found.filter(|surge| surge.spec.workload.uid == workload.meta.uid.as_str())
+        let mut found = self.surges.tagged(Tag::OwnedBy(workload.meta.uid.clone()));
+        found.find(|Whole { meta, .. }| {
+            meta.key.namespace == workload.meta.key.namespace
+                && *meta.key.name == workload.surge_name()
+        })
     }
 
     /// The object that made the pod, also while the pod is detached from it.

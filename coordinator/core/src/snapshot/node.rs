@@ -4,11 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use std::time::Duration;
 
-use super::{
-    labels::Labels,
-    resources::Resources,
-    table::{Meta, Row, Tag},
-};
+use super::{Meta, Row, Tag, labels::Labels, resources::Resources};
 use crate::api::{
     Pool,
     marks::{self, DrainMark, NodeMarks},
@@ -115,7 +111,7 @@ impl From<core::Node> for Node {
         let conditions = status.conditions.unwrap_or_default();
         let ready = conditions.iter().find(|found| found.type_ == "Ready");
         Self {
-            meta: Meta::from(&node.metadata),
+            meta: Meta::shared(&node.metadata),
             labels: Labels::all(&node.metadata.labels),
             ready: ready.is_some_and(|ready| ready.status == "True"),
             is_silent: ready.is_some_and(|ready| ready.status == "Unknown"),

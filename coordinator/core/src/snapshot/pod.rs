@@ -8,6 +8,7 @@ use kube_core::ObjectMeta;
 use predrain_sidecar::protocol::{Notice, PORT_NAME};
 
 use super::{
+    Meta, Row, Tag, Uid,
     containers::Containers,
     labels::Labels,
     manners::Manners,
@@ -15,7 +16,6 @@ use super::{
     placement::Placement,
     resources::Resources,
     start_up::StartUp,
-    table::{Meta, Row, Tag, Uid},
     workload::Workload,
 };
 use crate::{

@@ -4,8 +4,8 @@
 //! with each step on the way, so a search follows only those combinations of a pod's labels that some selector has.
 
 use super::{
+    Row, Table, Tag,
     labels::{Labels, Selector},
-    table::{Row, Table, Tag},
 };
 
 pub(super) fn tags(namespace: &str, selector: &Selector) -> Vec<Tag> {

@@ -12,10 +12,10 @@ use k8s_openapi::{
 use kube_core::DynamicObject;
 
 use super::{
+    Meta, Row, Tag,
     labels::{Labels, Selector},
     pod::Pod,
     selecting,
-    table::{Meta, Row, Tag},
     workload::is_surged_by_eviction_autoscaler,
 };
 use crate::api::{

@@ -4,113 +4,17 @@ use std::{
     borrow::Borrow,
     cmp::Ordering,
     collections::{BTreeSet, VecDeque},
-    fmt,
-    hash::{BuildHasher, DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, Hash},
     sync::Arc,
 };
 
 use foldhash::{HashMap, fast::RandomState};
 use hashbrown::HashTable;
-use jiff::Timestamp;
-use kube_core::ObjectMeta;
 
-use super::names::shared;
+use super::identity::{HASHER, Key, Meta, Uid};
 
-/// More pods than stop in the second between two looks at an interruption's outcomes.
-const REMEMBERED_REMOVALS: usize = 512;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Uid(Arc<str>);
-
-impl Uid {
-    /// For one that many rows name.
-    pub(super) fn shared(text: &str) -> Self {
-        Self(shared(text))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<&str> for Uid {
-    fn from(text: &str) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Display for Uid {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-/// The namespace is empty for a cluster-scoped object.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: Arc<str>,
-    pub name: Arc<str>,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self {
-            namespace: namespace.into(),
-            name: name.into(),
-        }
-    }
-
-    pub fn of(meta: &ObjectMeta) -> Self {
-        Self {
-            namespace: shared(meta.namespace.as_deref().unwrap_or_default()),
-            name: meta.name.as_deref().unwrap_or_default().into(),
-        }
-    }
-
-    fn parts(&self) -> (&str, &str) {
-        (&self.namespace, &self.name)
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match &*self.namespace {
-            "" => formatter.write_str(&self.name),
-            namespace => write!(formatter, "{namespace}/{}", self.name),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Meta {
-    pub key: Key,
-    pub uid: Uid,
-    /// The `resourceVersion`.
-    pub version: u64,
-    pub created: Timestamp,
-    /// When the object's grace period ends, once it is being deleted.
-    pub deleting: Option<Timestamp>,
-}
-
-impl From<&ObjectMeta> for Meta {
-    fn from(meta: &ObjectMeta) -> Self {
-        Self {
-            key: Key::of(meta),
-            uid: meta.uid.as_deref().unwrap_or_default().into(),
-            version: meta
-                .resource_version
-                .as_deref()
-                .and_then(|version| version.parse().ok())
-                .unwrap_or(0),
-            created: meta
-                .creation_timestamp
-                .as_ref()
-                .map(|time| time.0)
-                .unwrap_or_default(),
-            deleting: meta.deletion_timestamp.as_ref().map(|time| time.0),
-        }
-    }
-}
+/// More pods than stop between two looks at an interruption's outcomes.
+const REMEMBERED_REMOVALS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Tag {
@@ -134,15 +38,16 @@ pub enum Tag {
 
 impl Tag {
     pub(super) fn hash(value: impl Hash) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        hasher.finish()
+        HASHER.hash_one(value)
     }
 }
 
 pub trait Row {
     /// Whether its last version can hold news, which a plan would miss if the removal followed at once.
     const IS_REMEMBERED: bool = false;
+
+    /// Whether owner references name it, so that it is also looked up by its UID.
+    const IS_OWNER: bool = false;
 
     fn meta(&self) -> &Meta;
 
@@ -158,8 +63,9 @@ pub trait Row {
 #[derive(Clone, Debug)]
 pub struct Table<T> {
     rows: BTreeSet<ByKey<T>>,
-    /// The same rows again. Searching the tree for each pod's owners and node would be most of a plan's work.
+    /// The same rows again, by name and by UID. Searching the tree for each pod's owners and node would be most of a plan's work.
     hashed: HashTable<Arc<T>>,
+    owners: HashTable<Arc<T>>,
     hasher: RandomState,
     tagged: HashMap<Tag, BTreeSet<ByKey<T>>>,
     removed: VecDeque<Arc<T>>,
@@ -170,6 +76,7 @@ impl<T> Default for Table<T> {
         Self {
             rows: BTreeSet::new(),
             hashed: HashTable::new(),
+            owners: HashTable::new(),
             hasher: RandomState::default(),
             tagged: HashMap::default(),
             removed: VecDeque::new(),
@@ -192,6 +99,20 @@ impl<T: Row> Table<T> {
     pub fn exactly(&self, namespace: &str, name: &str, uid: &str) -> Option<&T> {
         let found = self.named(namespace, name)?;
         (found.meta().uid.as_str() == uid).then_some(found)
+    }
+
+    /// As `exactly`, for a kind of owner. It is quicker, as it need not read the name to find the row.
+    pub fn owner(&self, namespace: &str, name: &Arc<str>, uid: &Uid) -> Option<&T> {
+        let is_it = |row: &Arc<T>| {
+            let Meta {
+                key, uid: its_uid, ..
+            } = row.meta();
+            its_uid == uid
+                && *key.namespace == *namespace
+                && (Arc::ptr_eq(&key.name, name) || key.name == *name)
+        };
+        let found = self.owners.find(self.hasher.hash_one(uid), is_it);
+        found.map(Arc::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
@@ -252,6 +173,10 @@ impl<T: Row> Table<T> {
         }
         let hash = |row: &Arc<T>| self.hasher.hash_one(row.meta().key.parts());
         self.hashed.insert_unique(hash(&row), row.clone(), hash);
+        if T::IS_OWNER {
+            let hash = |row: &Arc<T>| self.hasher.hash_one(&row.meta().uid);
+            self.owners.insert_unique(hash(&row), row.clone(), hash);
+        }
         self.rows.insert(ByKey(row));
     }
 
@@ -286,6 +211,10 @@ impl<T: Row> Table<T> {
         let found = self.hashed.find_entry(hash, |row| row.meta().key == *key);
         let (row, _) = found.ok()?.remove();
         self.rows.remove(key);
+        let hash = self.hasher.hash_one(&row.meta().uid);
+        if let Ok(found) = self.owners.find_entry(hash, |it| Arc::ptr_eq(it, &row)) {
+            found.remove();
+        }
         for tag in row.tags() {
             if let Some(rows) = self.tagged.get_mut(&tag)
                 && rows.remove(key)

@@ -14,11 +14,7 @@ use k8s_openapi::{
 use kube_core::{ApiResource, DynamicObject, ObjectMeta, Resource};
 use serde_json::Value;
 
-use super::{
-    labels::Labels,
-    pod::Owner,
-    table::{Meta, Row, Tag},
-};
+use super::{Meta, Row, Tag, labels::Labels, pod::Owner};
 use crate::{
     api::settings::Settings,
     api::{MANAGER, WorkloadRef, marks},
@@ -167,7 +163,7 @@ impl Workload {
                         .is_some_and(|fields| owns_replicas(&fields.0))
                 });
         Self {
-            meta: meta.into(),
+            meta: Meta::shared(meta),
             generation: meta.generation.unwrap_or(0),
             is_unobserved: false,
             controller: Owner::controlling(meta),
@@ -261,6 +257,8 @@ impl fmt::Display for Workload {
 }
 
 impl Row for Workload {
+    const IS_OWNER: bool = true;
+
     fn meta(&self) -> &Meta {
         &self.meta
     }

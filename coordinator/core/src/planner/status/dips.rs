@@ -35,6 +35,7 @@ impl<'e> DipEvents<'e> {
         interruption: &Uid,
         remaining: impl Iterator<Item = (&'d Departure<'d>, &'d Waiting)>,
     ) -> impl Iterator<Item = Dip> {
+        let remaining = remaining.take_while(|_| !self.0.is_empty());
         let uids = remaining.flat_map(|(departure, _)| {
             let workload = departure.workload.map(|it| &it.meta.uid);
             workload.into_iter().chain([&departure.pod.meta.uid])

@@ -15,7 +15,7 @@ use crate::{
     time::Moment,
 };
 
-const STATUSES_PER_PLAN: usize = 64;
+const STATUSES_PER_PLAN: usize = 32;
 
 /// An interruption's last turn.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,16 +52,6 @@ impl<'a> Turns<'a> {
             let is_quiet = last(uid).is_some_and(|it| !it.had_news) && next_look(uid) > view.now;
             (is_quiet, last(uid).map(|it| it.plan))
         });
-        let places = match view.policy.winding_down {
-            // A cleanup ends with the first plan that has no changes.
-            true => all.len(),
-            false => all.len().min(STATUSES_PER_PLAN),
-        };
-        let (first, later) = all.split_at(places);
-        if let Some(time) = later.iter().copied().map(next_look).min() {
-            view.reached(time.max(view.now.plus(Duration::from_millis(1))));
-        }
-
         let in_force = open
             .iter()
             .filter(|it| matches!(it.state, State::Active { .. }));
@@ -71,15 +61,22 @@ impl<'a> Turns<'a> {
             let was_seen = last(uid_of(it)).is_some_and(|it| it.was_in_force);
             it.action >= Action::Surge && is_closed && !was_seen && !it.interruption.has_begun()
         });
-        Self {
-            taking: first
-                .iter()
-                .copied()
-                .chain(cannot_wait.map(uid_of))
-                .collect(),
+        let mut taking: HashSet<_> = cannot_wait.map(uid_of).collect();
+        for uid in &all {
+            // A cleanup ends with the first plan that has no changes.
+            if taking.len() < STATUSES_PER_PLAN || view.policy.winding_down {
+                taking.insert(uid);
+            }
+        }
+        let turns = Self {
+            taking,
             in_force: in_force.map(uid_of).collect(),
             all,
+        };
+        if let Some(time) = turns.postponed().map(next_look).min() {
+            view.reached(time.max(view.now.plus(Duration::from_millis(1))));
         }
+        turns
     }
 
     pub fn has(&self, interruption: &Uid) -> bool {

@@ -67,7 +67,7 @@ pub fn verdicts(
         && observed.has_replica_sets()
         && !observed.is_rolling_out()
         && count(observed.attached()) > workload.replicas;
-    let wait = |message: &str| Verdict::Wait(WaitingFor::Replacement.because(message));
+    let wait = |message: &str| Verdict::Wait(WaitingFor::Replacement.because(message.to_owned()));
     let mut verdicts = Vec::new();
     for (Replica { pod, .. }, departure) in observed.to_replace() {
         let verdict = if state.is_abandoned() || !release.replaces(pod) {

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1 as apps;
 use kube_core::{ApiResource, GroupVersionKind};
 use serde_json::{from_value, json};
 
-use crate::snapshot::{DEFAULT_GRACE, Labels, Owner, OwnerKind, Pod, Workload};
+use crate::snapshot::{DEFAULT_GRACE, Labels, Owner, OwnerKind, Pod, Workload, shared};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -173,8 +173,8 @@ impl App {
 
 pub fn owner_of(workload: &Workload) -> Owner {
     Owner {
-        api_version: workload.kind.resource.api_version.as_str().into(),
-        kind: workload.kind().into(),
+        api_version: shared(&workload.kind.resource.api_version),
+        kind: shared(workload.kind()),
         name: workload.meta.key.name.clone(),
         uid: workload.meta.uid.clone(),
     }

@@ -193,12 +193,16 @@ impl World {
 
     /// The name serves as the UID.
     pub fn meta(&mut self, namespace: &str, name: &str) -> Meta {
-        let (key, created) = (Key::new(namespace, name), self.now.whole_seconds());
+        // Shared as in the controller's cache, so that the benchmark waits for memory as it does.
+        let (namespace, name_in_key) = (shared(namespace), shared(name));
         Meta {
-            key,
+            key: Key {
+                namespace,
+                name: name_in_key,
+            },
             uid: name.into(),
             version: self.next_revision(),
-            created,
+            created: self.now.whole_seconds(),
             deleting: None,
         }
     }
@@ -216,7 +220,7 @@ impl World {
         };
         self.truth.pods.put(Pod {
             meta,
-            node: Some(node.into()),
+            node: Some(shared(node)),
             state: PodState::Ready {
                 since: Self::at(-3590),
             },

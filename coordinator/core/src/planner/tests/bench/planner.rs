@@ -1,7 +1,7 @@
 //! How long one plan takes on a large cluster, at each stage of many drains at once.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use crate::{
         self, Plan, Request,
         tests::{app::Kind, making_time::cores, world::World},
     },
-    snapshot::{Amount, BudgetRule, PodState, Selector, Service},
+    snapshot::{Amount, BudgetRule, PodState, Selector, Service, shared},
     time::Moment,
 };
 
@@ -22,8 +22,12 @@ const OPTED_IN_PER_NODE: usize = 3;
 const REPLICAS: usize = 10;
 /// One node in so many gets a notice, and each workload has one pod on those.
 const NOTICED: usize = REPLICAS;
+/// Long enough for 15,000 evictions, so that each stage is reached.
+const NOTICE: Duration = Duration::from_secs(240);
 const IDLE: Duration = Duration::from_secs(600);
-const MOST_ROUNDS: usize = 500;
+const MOST_ROUNDS: usize = 2000;
+/// Of each urgency, the most changes that the executor runs at once.
+const PLACES: usize = 48;
 /// Between plans, as the executor rests for as long as it has planned.
 const ROUND: Duration = Duration::from_millis(100);
 /// Enough for every status to have its turn.
@@ -36,8 +40,8 @@ pub struct Figures {
     idle_plan: f64,
     /// Of all the plans that the planner asks for by itself.
     idle_per_minute: f64,
-    /// The slowest plan of each stage.
-    stages: Vec<(&'static str, f64)>,
+    /// Every plan of each stage.
+    stages: Vec<(&'static str, Vec<f64>)>,
 }
 
 #[derive(Deserialize)]
@@ -62,7 +66,7 @@ pub fn measure(Size { nodes }: Size) -> Figures {
     let idle_minutes = world.now.after(end.minus(IDLE)).as_secs_f64() / 60.0;
     timed_plan(&mut world);
 
-    let deadline = world.now.plus(Duration::from_secs(120));
+    let deadline = world.now.plus(NOTICE);
     for node in (0..nodes / NOTICED).map(node_name) {
         let spec = json!({"nodeName": node, "cause": "Preemption", "deadline": deadline});
         world.interrupt(&node, spec);
@@ -111,8 +115,8 @@ fn populate(nodes: usize) -> World {
         let homes = (index / PODS_PER_NODE..nodes).step_by(teams).map(node_name);
         let homes: Vec<_> = homes.collect();
         let homes: Vec<_> = homes.iter().map(String::as_str).collect();
-        let surge = (index % PODS_PER_NODE < OPTED_IN_PER_NODE).to_string();
-        let app = world.put_app(name, Kind::Deployment, &homes, &[("surge", &surge)]);
+        let opts_in = (index % PODS_PER_NODE < OPTED_IN_PER_NODE).then_some(("surge", "true"));
+        let app = world.put_app(name, Kind::Deployment, &homes, opts_in.as_slice());
         let requests = cores(1).without("pods");
         world.apps[app].template.requests = requests.clone().into();
         let requests = world.apps[app].template.requests.clone();
@@ -144,14 +148,14 @@ fn timed_plan(world: &mut World) -> (Plan, f64) {
     (plan, millis)
 }
 
-/// Makes the planner's changes until it has none, and returns its slowest plan. Kubernetes and the checker stand still:
+/// Makes the planner's changes until it has none, and returns the time of each plan. Kubernetes and the checker stand still:
 /// their model reads every pod for each one that it handles.
-fn settle(world: &mut World) -> f64 {
+fn settle(world: &mut World) -> Vec<f64> {
     world.now = world.now.plus(Duration::from_secs(5));
-    let (mut slowest, mut quiet) = (0.0, 0);
+    let (mut times, mut quiet) = (Vec::new(), 0);
     for _ in 0..MOST_ROUNDS {
         let (plan, millis) = timed_plan(world);
-        slowest = millis.max(slowest);
+        times.push(millis);
         world.now = world.now.plus(ROUND);
         quiet = if plan.changes.is_empty() {
             quiet + 1
@@ -159,14 +163,15 @@ fn settle(world: &mut World) -> f64 {
             0
         };
         if quiet == QUIET_ROUNDS {
-            return slowest;
+            return times;
         }
-        let mut begun = HashSet::new();
-        for change in plan
-            .changes
-            .iter()
-            .filter(|it| begun.insert(it.sequence.clone()))
-        {
+        let (mut begun, mut taken) = (HashSet::new(), BTreeMap::<_, usize>::new());
+        for change in &plan.changes {
+            let taken = taken.entry(change.urgency).or_default();
+            if *taken == PLACES || !begun.insert(&change.sequence) {
+                continue;
+            }
+            *taken += 1;
             match change.request {
                 Request::Evict(_) => {
                     let now = Some(world.now);
@@ -207,7 +212,7 @@ fn place_pods(world: &mut World, nodes: usize) {
     let waiting = world.truth.pods.iter().filter(|pod| pod.node.is_none());
     let waiting: Vec<_> = waiting.map(|pod| pod.name().to_owned()).collect();
     for (name, node) in waiting.iter().zip((nodes / NOTICED..nodes).cycle()) {
-        world.edit_pod(name, |pod| pod.node = Some(node_name(node).into()));
+        world.edit_pod(name, |pod| pod.node = Some(shared(&node_name(node))));
     }
 }
 

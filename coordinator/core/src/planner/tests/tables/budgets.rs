@@ -225,3 +225,31 @@ fn a_budget_that_cannot_be_counted_holds_no_detached_pod_past_its_timeout() {
         assert_eq!(world.phase(), Phase::Drained);
     }
 }
+
+#[test]
+fn a_closed_budget_is_asked_again_when_it_opens_after_a_pause_or_at_the_cut_off() {
+    let refused = |notice| {
+        let mut world = World::new(&["n1"], &[]);
+        world.add_budget(BudgetRule::MinAvailable(Amount::Count(1)));
+        world.after(notice, 1)
+    };
+    let asks_at = |mut world: World, second| {
+        world.now = World::at(second);
+        world.catch_up();
+        let changes = world.plan().changes;
+        changes
+            .iter()
+            .any(|it| matches!(it.request, Request::Evict(_)))
+    };
+    assert!(!asks_at(refused(drain()), 14));
+    assert!(asks_at(refused(drain()), 15));
+    assert!(!asks_at(refused(spot(18)), 8));
+    assert!(asks_at(refused(spot(18)), 9));
+
+    let opened = refused(drain()).with(|world| {
+        let mut budget = world.truth.budgets.iter().next().unwrap().clone();
+        budget.disruptions_allowed = 1;
+        world.truth.budgets.put(budget);
+    });
+    assert!(asks_at(opened, 1));
+}

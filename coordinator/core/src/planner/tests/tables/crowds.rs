@@ -1,7 +1,7 @@
-//! More nodes go at once than one plan reports on.
+//! More nodes or pods go at once than one plan deals with.
 
 use super::*;
-use crate::planner::tests::app::Kind;
+use crate::planner::{RequestError, tests::app::Kind};
 
 const NODES: usize = 70;
 const LAST: &str = "spot69";
@@ -70,4 +70,30 @@ fn none_is_forgotten_when_the_clock_is_set_back() {
     for name in ["spot00", "spot35", LAST] {
         assert_eq!(world.status_of(name).phase, Phase::Ended);
     }
+}
+
+#[test]
+fn evictions_that_keep_failing_do_not_crowd_out_the_others() {
+    let mut world = World::empty();
+    for index in 0..600 {
+        world.add_neighbour(&format!("pod{index:03}"), "Job", &[], |_| ());
+    }
+    world.interrupt("notice", drain());
+    let mut asked = std::collections::BTreeSet::new();
+    let mut new_in_each_plan = Vec::new();
+    for _ in 0..4 {
+        world.catch_up();
+        let before = asked.len();
+        for change in world.plan().changes {
+            if let Request::Evict(_) = change.request {
+                let refusal = RequestError::Refused("no".into());
+                world.memory.record(&change, Some(&refusal), world.now);
+                asked.insert(change.subject.key);
+            } else {
+                world.submit(&change, true);
+            }
+        }
+        new_in_each_plan.push(asked.len() - before);
+    }
+    assert_eq!(new_in_each_plan, [0, 256, 256, 88]);
 }

@@ -51,3 +51,19 @@ fn a_member_that_has_been_scaled_away_is_not_waited_for() {
     world.run_until(100);
     assert_eq!(world.workload("web").replicas, 1, "{}", world.moves());
 }
+
+#[test]
+fn an_owner_is_found_by_its_uid_in_its_own_namespace_for_as_long_as_it_exists() {
+    let mut world = World::new(&["n1"], &[]);
+    let pod = world.pod("old1").clone();
+    let replicas = |world: &World, pod| Some(world.truth.creator_of(pod)?.replicas);
+    world.edit_workload("web-v1", |it| it.replicas = 7);
+    assert_eq!(replicas(&world, &pod), Some(7));
+
+    let mut stranger = pod.clone();
+    stranger.meta.key.namespace = "other".into();
+    assert_eq!(replicas(&world, &stranger), None);
+
+    world.edit_workload("web-v1", |it| it.meta.uid = "a namesake".into());
+    assert_eq!(replicas(&world, &pod), None);
+}
