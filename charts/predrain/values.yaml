@@ -186,6 +186,8 @@ controller:
   podDisruptionBudget:
     # Lets one replica go at a time, so it never blocks a drain.
     enabled: true
+  # A FlowSchema, so that the leader keeps its Lease on a busy API server.
+  flowSchema: true
 
 agent:
   # The DaemonSet that watches each node's metadata service. Turn it off when a queue brings the notices.

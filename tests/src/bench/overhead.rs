@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::prelude::*;
-use crate::harness::probes::Metrics;
 
 const NODE: &str = "node1";
 const NOTICE: &str = "spot/instance-action";
@@ -162,13 +161,7 @@ async fn time_webhook(lab: &Lab, samples: u32) -> Result<Vec<f64>> {
         .await?;
     let pod = lab.pod("held").await?;
     let spent = async || {
-        let metrics = Metrics(
-            lab.request("GET", "/metrics", &Value::Null)
-                .await?
-                .body
-                .text("")
-                .to_owned(),
-        );
+        let metrics = lab.api_server_metrics().await?;
         let sum = metrics.sum(
             "apiserver_admission_webhook_admission_duration_seconds_sum",
             &[("rejected", "true")],
@@ -189,7 +182,7 @@ fn millis(from: Timestamp, to: Timestamp) -> f64 {
 }
 
 /// By nearest rank.
-fn percentile(samples: &[f64], percent: usize) -> f64 {
+pub fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted

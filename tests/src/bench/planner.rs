@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::model::Model;
+use super::overhead::percentile;
 use crate::host::Host;
 
 const SIZES: [usize; 3] = [100, 1000, 5000];
@@ -14,7 +15,7 @@ const SIZES: [usize; 3] = [100, 1000, 5000];
 struct Figures {
     idle_plan: f64,
     idle_per_minute: f64,
-    stages: Vec<(String, f64)>,
+    stages: Vec<(String, Vec<f64>)>,
 }
 
 pub async fn table(host: &Host) -> Result<String> {
@@ -35,7 +36,14 @@ pub async fn table(host: &Host) -> Result<String> {
     text += &row("Idle: one plan", &|it| it.idle_plan);
     text += &row("Idle: all plans of a minute", &|it| it.idle_per_minute);
     for (stage, (title, _)) in results[0].stages.iter().enumerate() {
-        text += &row(&format!("Slowest plan: {title}"), &|it| it.stages[stage].1);
+        text += &row(&format!("Median: {title}"), &|it| {
+            percentile(&it.stages[stage].1, 50)
+        });
     }
+    let all = |it: &Figures| Vec::from_iter(it.stages.iter().flat_map(|it| it.1.clone()));
+    text += &row("All stages: 99th percentile", &|it| {
+        percentile(&all(it), 99)
+    });
+    text += &row("All stages: slowest", &|it| percentile(&all(it), 100));
     Ok(text)
 }

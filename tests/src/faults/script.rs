@@ -32,7 +32,7 @@ pub enum Notice {
 pub struct App {
     pub name: String,
     pub strategy: &'static str,
-    /// On the doomed node, and on another.
+    /// On the noticed node, and on another.
     pub pods: (usize, usize),
     pub surge: &'static str,
     pub start_up: u64,
@@ -97,20 +97,20 @@ impl Fault {
             Self::KillLeader => "the leader is killed",
             Self::PauseLeader => "the leader is paused past its Lease",
             Self::CutOffLeader => "the leader is cut off from the API server",
-            Self::CutOffNode => "the doomed node is cut off from the API server",
+            Self::CutOffNode => "the noticed node is cut off from the API server",
             Self::RestartApiServer => "the API server is killed and started again",
             Self::DropConnections => "all connections die without a goodbye",
             Self::Throttle => "half of all requests get a 429",
             Self::FailRequests => "half get a 500, some after taking effect",
             Self::Delay => "requests or their answers come up to 3 s late",
             Self::ExpireWatches => "watches stall, and then expire",
-            Self::PowerOff => "the doomed node loses power early",
+            Self::PowerOff => "the noticed node loses power early",
             Self::TakeReplacementsNode => "a replacement's node gets a notice too",
             Self::Rescale => "the workloads are scaled, to 0 to 3",
             Self::RollOut => "the workloads are rolled out",
             Self::DeleteWorkloads => "the workloads are deleted",
             Self::Withdraw => "the notice is withdrawn",
-            Self::FlapReadiness => "the doomed pods turn unready twice, for 2 s each time",
+            Self::FlapReadiness => "the noticed pods turn unready twice, for 2 s each time",
             Self::FlapHook => "their busy hook's port is closed twice, for 2 s each time",
             Self::RefusePods => "a fail-closed pod webhook is down",
         }

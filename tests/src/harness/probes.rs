@@ -93,6 +93,11 @@ impl Lab {
         request(SocketAddr::new(address, port), method, path, body, secs(60)).await
     }
 
+    pub async fn api_server_metrics(&self) -> Result<Metrics> {
+        let answer = self.request("GET", "/metrics", &Value::Null).await?;
+        Ok(Metrics(answer.body.text("").to_owned()))
+    }
+
     /// Scrapes a controller's or an agent's pod.
     pub async fn metrics(&self, pod: &Value) -> Result<Metrics> {
         let (status, text) = self

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::host::os;
+
 /// The resident set now, with the pages of the executable.
 pub fn resident_mib(pid: u32) -> Result<f64> {
     status_mib(pid, "VmRSS:")
@@ -24,22 +26,9 @@ fn status_mib(pid: u32, field: &str) -> Result<f64> {
     Ok(kib.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
-/// By the scheduler's count, which unlike the clock ticks misses no short wake-up.
+/// By the process's own clock, which misses neither a short wake-up nor a thread that has ended.
 pub fn cpu_time(pid: u32) -> Result<Duration> {
-    let of_thread = |thread: fs::DirEntry| {
-        let counts = fs::read_to_string(thread.path().join("schedstat")).ok()?;
-        counts
-            .split(' ')
-            .next()?
-            .parse()
-            .ok()
-            .map(Duration::from_nanos)
-    };
-    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
-    threads
-        .filter_map(of_thread)
-        .reduce(|sum, time| sum + time)
-        .context("the kernel has no schedstat")
+    Ok(os::cpu_time(pid.try_into()?)?)
 }
 
 /// The percentage of one core that the process takes over the coming period.

@@ -6,9 +6,10 @@ pub use system::*;
 mod system {
     use std::os::unix::fs::PermissionsExt;
     use std::os::unix::process::CommandExt;
-    use std::{fs, io, path::Path, process::Command};
+    use std::{fs, io, path::Path, process::Command, time::Duration};
 
     use nix::sys::signal::{Signal, kill as send};
+    use nix::time::clock_getcpuclockid;
     use nix::unistd::{Pid, geteuid};
     use tokio::signal::unix::{SignalKind, signal};
 
@@ -23,6 +24,10 @@ mod system {
     pub fn kill(pid: i32) {
         // It may have ended by itself since.
         let _ = send(Pid::from_raw(pid), Signal::SIGKILL);
+    }
+
+    pub fn cpu_time(pid: i32) -> io::Result<Duration> {
+        Ok(clock_getcpuclockid(Pid::from_raw(pid))?.now()?.into())
     }
 
     pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
@@ -46,7 +51,7 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
-    use std::{io, path::Path, process::Command};
+    use std::{io, path::Path, process::Command, time::Duration};
 
     pub fn is_root() -> bool {
         false
@@ -57,6 +62,10 @@ mod system {
     }
 
     pub fn kill(_: i32) {}
+
+    pub fn cpu_time(_: i32) -> io::Result<Duration> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     pub fn set_mode(_: &Path, _: u32) -> io::Result<()> {
         Ok(())

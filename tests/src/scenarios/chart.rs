@@ -7,7 +7,27 @@ use crate::harness::api::documents;
 use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(typos_are_refused_and_every_option_renders).without_predrain()]
+    vec![
+        scenario!(typos_are_refused_and_every_option_renders).without_predrain(),
+        scenario!(the_lease_does_not_queue_behind_other_requests),
+    ]
+}
+
+async fn the_lease_does_not_queue_behind_other_requests(lab: &Lab) -> Result<()> {
+    let flow = [
+        ("flow_schema", "predrain-controller"),
+        ("priority_level", "leader-election"),
+    ];
+    let dispatched = async || {
+        let metrics = lab.api_server_metrics().await?;
+        anyhow::Ok(metrics.sum("apiserver_flowcontrol_dispatched_requests_total", &flow))
+    };
+    let before = dispatched().await?;
+    until("a renewal to be given a leader's priority", async || {
+        ensure!(dispatched().await? > before, "none has been");
+        Ok(())
+    })
+    .await
 }
 
 async fn render(lab: &Lab, values: Value) -> Result<String> {

@@ -29,13 +29,22 @@ pub struct Burst {
     /// CPU seconds until `surged`, by program.
     pub cpu: BTreeMap<String, f64>,
     pub evicted: f64,
+    /// As above, until `evicted`.
+    pub cpu_of_all: BTreeMap<String, f64>,
+    /// The mean number of evictions that were in the API server until then, and the mean time that one spent there.
+    pub evictions_under_way: f64,
+    pub eviction_seconds: f64,
+    pub evictions_refused: usize,
     pub drained: f64,
     pub missed: usize,
-    pub dips: usize,
+    /// Of opted-in workloads: the Events that warn of a dip, and the outcomes that record one.
+    pub warnings: usize,
+    pub short: usize,
+    pub leases_lost: usize,
 }
 
 pub async fn play(lab: &Lab, size: Size, leader: u32) -> Result<Burst> {
-    let mut processes = vec![("predrain", leader)];
+    let mut processes = vec![("predrain", leader), ("lab", std::process::id())];
     for name in DAEMONS {
         processes.push((name, lab.cluster.daemon_process(name)?));
     }
@@ -110,28 +119,38 @@ pub async fn play(lab: &Lab, size: Size, leader: u32) -> Result<Burst> {
             since_start(call.answered).min(surged),
         )
     });
-    let (_, at_start) = readings.first().context("no reading")?;
-    let (_, at_end) = readings
-        .iter()
-        .find(|(at, _)| since_start(*at) >= surged)
-        .context("no reading")?;
-    let spent = at_start
-        .iter()
-        .zip(at_end)
-        .map(|(before, after)| after.saturating_sub(*before).as_secs_f64());
+    let cpu_until = |end: f64| {
+        let (_, at_start) = readings.first().context("no reading")?;
+        let at_end = readings.iter().find(|(at, _)| since_start(*at) >= end);
+        let (_, at_end) = at_end.context("no reading")?;
+        let spent = at_start.iter().zip(at_end);
+        let spent = spent.map(|(before, after)| after.saturating_sub(*before).as_secs_f64());
+        let names = processes.iter().map(|(name, _)| (*name).to_owned());
+        anyhow::Ok(names.zip(spent).collect())
+    };
 
     let notices = lab.list("interruptions", "burst=true").await?;
     let events = calls
         .iter()
         .filter(|call| call.resource == "events" && call.took_effect());
-    let dips: Vec<_> = events
-        .filter(|event| EXCUSES.contains(&event.request.text("/reason")))
-        .collect();
-    dips.iter()
-        .for_each(|dip| eprintln!("  a dip: {}", dip.request.text("/message")));
-    let evictions = calls
+    let warnings = events.filter(|event| EXCUSES.contains(&event.request.text("/reason")));
+    let outcomes = notices.iter().flat_map(|it| it.items("/status/outcomes"));
+    let short = outcomes.filter(|it| it["optedIn"] == true && it["secondsShort"] != 0);
+    // It lists its Lease when it begins to wait for it.
+    let campaigns = calls
         .iter()
-        .filter(|call| call.resource == "pods/eviction" && call.took_effect());
+        .filter(|it| it.by_predrain() && it.verb == "list" && it.resource == "leases");
+    let is_eviction = |call: &&Call| call.resource == "pods/eviction" && !call.is_probe();
+    let (evictions, refused): (Vec<_>, Vec<_>) = calls
+        .iter()
+        .filter(is_eviction)
+        .partition(|call| call.took_effect());
+    let evicted = evictions
+        .iter()
+        .map(|call| since_start(call.answered))
+        .fold(0.0, f64::max);
+    let time_taken = |call: &&Call| call.answered.duration_since(call.received).as_secs_f64();
+    let in_evictions: f64 = evictions.iter().map(time_taken).sum();
     let drained_at = notices
         .iter()
         .filter_map(|notice| notice.text("/status/drainedAt").parse().ok())
@@ -150,20 +169,20 @@ pub async fn play(lab: &Lab, size: Size, leader: u32) -> Result<Burst> {
         surged,
         surged_by_quarter: (0..4).map(mean_of_quarter).collect(),
         awaiting_api_server: covered(spans.collect()),
-        cpu: processes
-            .iter()
-            .map(|(name, _)| (*name).to_owned())
-            .zip(spent)
-            .collect(),
-        evicted: evictions
-            .map(|call| since_start(call.answered))
-            .fold(0.0, f64::max),
+        cpu: cpu_until(surged)?,
+        evicted,
+        cpu_of_all: cpu_until(evicted)?,
+        evictions_under_way: in_evictions / evicted,
+        eviction_seconds: in_evictions / evictions.len() as f64,
+        evictions_refused: refused.len(),
         drained: since_start(drained_at.context("no node was drained")?),
         missed: notices
             .iter()
             .filter(|notice| notice.phase() == "Missed")
             .count(),
-        dips: dips.len(),
+        warnings: warnings.count(),
+        short: short.count(),
+        leases_lost: campaigns.count(),
     })
 }
 

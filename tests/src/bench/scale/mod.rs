@@ -4,6 +4,7 @@ mod burst;
 pub(super) mod kubelets;
 pub(super) mod population;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -89,12 +90,9 @@ async fn measure(lab: &Lab, size: Size) -> Result<Figures> {
     lab.forget_audit()?;
     let idle_cpu_percent = usage::cpu_percent(leader, IDLE).await?;
     let lists = || {
-        anyhow::Ok(
-            lab.audit()?
-                .iter()
-                .filter(|call| call.by_predrain() && call.verb == "list")
-                .count(),
-        )
+        // Those of its own Lease have a row of their own.
+        let is_list = |it: &&Call| it.by_predrain() && it.verb == "list" && it.resource != "leases";
+        anyhow::Ok(lab.audit()?.iter().filter(is_list).count())
     };
     let mut lists_after_start_up = lists()?;
 
@@ -168,8 +166,15 @@ pub fn table(results: &[(Size, Figures)]) -> String {
     };
     let seconds =
         |title, of: &dyn Fn(&Burst) -> f64| row(title, &|_, it| format!("{:.1} s", of(&it.burst)));
-    let cpu = |programs: &[&str], burst: &Burst| {
-        programs.iter().filter_map(|it| burst.cpu.get(*it)).sum()
+    let cpu = |spent: &BTreeMap<String, f64>| {
+        let groups: [&[&str]; 4] = [
+            &["kube-apiserver", "etcd"],
+            &["kube-controller-manager", "kube-scheduler"],
+            &["lab"],
+            &["predrain"],
+        ];
+        let sum = |group: &[&str]| group.iter().filter_map(|it| spent.get(*it)).sum::<f64>();
+        groups.map(|it| format!("{:.1}", sum(it))).join(" / ") + " s"
     };
     let quarters = |burst: &Burst| {
         burst
@@ -220,21 +225,17 @@ pub fn table(results: &[(Size, Figures)]) -> String {
             "Until then: a request of predrain's was in the API server",
             &|it| it.awaiting_api_server,
         ),
-        seconds("Until then: CPU of the API server and etcd", &|it| {
-            cpu(&["kube-apiserver", "etcd"], it)
-        }),
-        seconds(
-            "Until then: CPU of the controller manager and scheduler",
-            &|it| cpu(&["kube-controller-manager", "kube-scheduler"], it),
-        ),
-        seconds("Until then: CPU of predrain's leader", &|it| {
-            cpu(&["predrain"], it)
-        }),
+        row("Until then: CPU", &|_, it| cpu(&it.burst.cpu)),
         seconds("All pods evicted", &|it| it.evicted),
-        seconds("All nodes drained", &|it| it.drained),
-        row("Deadlines missed, dips", &|_, it| {
-            format!("{}, {}", it.burst.missed, it.burst.dips)
+        row("Until then: CPU", &|_, it| cpu(&it.burst.cpu_of_all)),
+        row("Evictions in the API server: mean count, mean time, refused", &|_, Figures { burst, .. }| {
+            format!("{:.0}, {:.2} s, {}", burst.evictions_under_way, burst.eviction_seconds, burst.evictions_refused)
         }),
+        seconds("All nodes drained", &|it| it.drained),
+        row("Deadlines missed", &|_, it| it.burst.missed.to_string()),
+        row("Opted-in workloads: warned of a dip, short of pods", &|_, it| format!("{}, {}", it.burst.warnings, it.burst.short)),
+        row("Times that the leader lost its Lease", &|_, it| it.burst.leases_lost.to_string()),
+        "\nCPU: the API server and etcd / the controller manager and scheduler / the simulated kubelets / predrain's leader\n".into(),
     ]
     .concat()
 }
