@@ -32,6 +32,9 @@ enum Command {
         /// How many clusters to run side by side [default: 1 with a filter or --real, else by the number of cores]
         #[arg(long, short)]
         jobs: Option<NonZeroUsize>,
+        /// How many times to run each scenario, in search of a rare failure
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+        repeat: u16,
         /// Name the scenarios and run nothing
         #[arg(long)]
         list: bool,
@@ -164,10 +167,14 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Test {
             filters,
             jobs,
+            repeat,
             real,
             ..
         } => {
-            let scenarios = select(&filters, real)?;
+            let mut scenarios = Vec::new();
+            for _ in 0..repeat {
+                scenarios.extend(select(&filters, real)?);
+            }
             let is_whole_suite = filters.is_empty() && !real;
             if real && !host.is_prepared() {
                 real::build(&host, &scenarios).await?;

@@ -47,11 +47,9 @@ pub async fn run(cluster: Cluster, scenario: &Scenario) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            println!(
-                "{}\n--- {} failed\n{error:#}",
-                lab.diagnosis().await,
-                scenario.name
-            );
+            // At both ends, since a CI service may show only a part of the long diagnosis.
+            let (diagnosis, name) = (lab.diagnosis().await, &scenario.name);
+            println!("{error:#}\n{diagnosis}\n--- {name} failed\n{error:#}");
             ExitCode::FAILURE
         }
     }

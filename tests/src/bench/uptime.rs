@@ -304,7 +304,7 @@ pub fn tables(results: &[(Round, Vec<Row>)]) -> String {
         for start_up in &round.start_ups {
             let cell = |row: &Row| {
                 format!(
-                    "{} / {:.0} / {}",
+                    "{}/{:.0}/{}",
                     row.failed, row.seconds_short, row.pods_started
                 )
             };
