@@ -10,6 +10,8 @@ const NODE: &str = "node1";
 const NOTICE: &str = "spot/instance-action";
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const SLOW_START_UP: u64 = 20;
+/// After so many, an agent takes its source to be flapping, and stores only one notice in 30 s.
+const NOTICES_PER_AGENT: u32 = 10;
 
 #[derive(Clone, clap::Parser, Deserialize, Serialize)]
 pub struct Options {
@@ -47,6 +49,7 @@ pub async fn play(lab: &Lab, options: &Options) -> Result<Samples> {
     lab.await_clean_slate().await?;
     let mut samples = Samples::default();
     for sample in 0..options.samples {
+        renew_agent(lab, sample).await?;
         let app = format!("quick-{sample}");
         lab.deploy([Workload::deployment(&app).on(&[NODE]).surge()])
             .await?;
@@ -58,6 +61,7 @@ pub async fn play(lab: &Lab, options: &Options) -> Result<Samples> {
         samples.evicted.push(millis(times.ready, times.evicted));
     }
     for sample in 0..options.samples.div_ceil(20) {
+        renew_agent(lab, sample).await?;
         let (app, bare) = (format!("slow-{sample}"), format!("bare-{sample}"));
         let slow = |name, node| {
             Workload::deployment(name)
@@ -80,6 +84,16 @@ pub async fn play(lab: &Lab, options: &Options) -> Result<Samples> {
     }
     samples.webhook = time_webhook(lab, options.samples).await?;
     Ok(samples)
+}
+
+async fn renew_agent(lab: &Lab, sample: u32) -> Result<()> {
+    if sample.is_multiple_of(NOTICES_PER_AGENT) {
+        let agent = lab.agent(NODE).await?.key();
+        lab.delete("pod", &agent).await?;
+        lab.gone("pod", &agent).await?;
+        lab.predrain_ready().await?;
+    }
+    Ok(())
 }
 
 async fn align_with_poll(lab: &Lab, offset: Duration) -> Result<()> {
