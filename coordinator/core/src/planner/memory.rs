@@ -73,6 +73,10 @@ impl Memory {
                 .remove(&(change.subject.uid.clone(), Step::CallHook));
         }
         let Some(error) = error else { return };
+        // A hook's answer that could not be stored is still an answer, so the time before it was no silence.
+        let was_heard =
+            change.request.step() == Step::CallHook && !matches!(error, RequestError::NotYet(_));
+        let last = last.filter(|_| !was_heard);
         let failure = Failure {
             message: error.to_string(),
             refused: matches!(error, RequestError::Refused(_) | RequestError::Budget(_)),

@@ -101,6 +101,23 @@ fn a_hook_that_has_never_answered_gets_a_few_seconds() {
 }
 
 #[test]
+fn answers_that_could_not_be_stored_do_not_count_as_a_hooks_silence() {
+    let mut world = World::new(&["n1"], &[]).with(|world| world.hooks_answer = false);
+    world.edit_pod("old1", |pod| pod.hook_port = Some(9797));
+    world.interrupt("notice", spot(120));
+    for second in 0..8 {
+        world.now = World::at(second);
+        world.faults.insert(Step::CallHook, Fault::LostBefore);
+        world.plan_once();
+    }
+    assert!(world.faults.is_empty(), "the store did not fail");
+    world.hooks_are_down_until = World::at(10);
+    world.run_until(30);
+    assert_eq!(world.story("evict"), "");
+    assert!(!world.said(Reason::HookUnreachable));
+}
+
+#[test]
 fn a_webhook_outage_costs_its_own_length_and_no_back_off() {
     for strategy in ["scale", "detach"] {
         for (outage, story) in [
