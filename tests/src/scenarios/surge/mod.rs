@@ -14,6 +14,7 @@ mod recounts;
 mod refusals;
 mod rollouts;
 mod time_limits;
+mod unheard;
 mod waves;
 mod writers;
 
@@ -40,6 +41,7 @@ pub fn all() -> Vec<Scenario> {
             .values(with(json!({"webhooks": {"eviction": {"giveUpAfter": "20s"}}}))),
         scenario!(detaching::the_hash_is_no_obstacle_and_an_old_detach_goes_on)
             .values(with(json!({"controller": {"replicas": 0}}))),
+        scenario!(unheard::a_detach_that_its_replica_set_missed_is_replaced).values(no_agents.clone()),
         scenario!(passing_faults::each_is_waited_out).values(no_agents.clone()),
         scenario!(time_limits::waves_and_order_yield_to_a_timeout).alone().values(no_agents.clone()),
         scenario!(time_limits::a_sleep_is_part_of_the_reserve).values(no_agents.clone()),

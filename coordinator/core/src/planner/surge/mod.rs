@@ -276,7 +276,8 @@ fn changes(observed: &Observed, state: &State, writes: Vec<Change>) -> Vec<Chang
         && memory
             .refusal(&workload.meta.uid, Step::ReleaseFields)
             .is_none();
-    let is_idle = writes.is_empty() && !recount.is_owed && !owns_fields;
+    let owes_a_prompt = retry::unaware_sets(observed, state).next().is_some();
+    let is_idle = writes.is_empty() && !recount.is_owed && !owes_a_prompt && !owns_fields;
     let deletion = record::delete(observed, state).filter(|_| is_idle);
 
     // The `Surge` describes a change before it is made, so nothing else moves until it is stored.

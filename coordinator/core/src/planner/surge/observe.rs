@@ -163,6 +163,16 @@ impl<'a> Observed<'a> {
             || (self.is_rolling_out() && self.sets_to_refill().any(is_short))
     }
 
+    /// The ReplicaSets that lack a pod, and report no failure to create one.
+    pub fn silently_short_sets(&self) -> impl Iterator<Item = &'a Workload> {
+        self.family.iter().copied().filter(|set| {
+            set.is_built_in("ReplicaSet")
+                && set.meta.deleting.is_none()
+                && set.create_failure.is_none()
+                && self.size_of(set) < set.replicas
+        })
+    }
+
     pub fn has_oversized_set(&self) -> bool {
         self.family
             .iter()

@@ -19,7 +19,7 @@ use crate::{
     time::Moment,
 };
 
-const RETRY_EVERY: Duration = Duration::from_secs(2);
+pub const RETRY_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Recount {

@@ -1,6 +1,7 @@
 //! Caches and controllers that are behind.
 
 use super::*;
+use crate::planner::surge::retried_sets;
 
 #[test]
 fn a_replica_set_that_lags_never_costs_the_replacement() {
@@ -61,6 +62,30 @@ fn a_controller_manager_that_is_behind_is_waited_for() {
     }
     world.run_until(60);
     assert_eq!(world.moves(), "1: scale 2, 49: evict old1, 49: scale 1");
+}
+
+#[test]
+fn a_replica_set_that_missed_a_detach_is_prompted_until_it_has_its_pod() {
+    let mut world = World::new(&["n1"], &[SURGE, ("strategy", "detach")]);
+    world.interrupt("notice", spot(8));
+    let mut marks = Vec::new();
+    for second in 0..20 {
+        world.now = World::at(second);
+        for _ in 0..4 {
+            world.plan_once();
+            world.run_nodes();
+        }
+        let sets = retried_sets(&world.truth);
+        marks.extend(sets.filter_map(|set| set.retry_mark().map(str::to_owned)));
+    }
+    marks.dedup();
+    assert_eq!(world.truth.pods.count(), 0);
+    assert!(marks.len() > 5, "{marks:?}");
+    assert_eq!(world.truth.surges.count(), 1);
+
+    world.run_until(60);
+    assert_eq!((world.ready_pods(), world.truth.surges.count()), (1, 0));
+    assert_eq!(retried_sets(&world.truth).count(), 0);
 }
 
 #[test]
