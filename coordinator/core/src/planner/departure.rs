@@ -1,6 +1,6 @@
 //! What an interruption means for one pod: whether it leaves, in which turn, and by when.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -153,10 +153,10 @@ impl<'a> Departure<'a> {
     }
 }
 
-/// The pods that an interruption in force concerns, earliest deadline first.
+/// The pods that an interruption in force concerns, node by node, earliest deadline first.
 pub struct Departures<'a> {
     all: Vec<Departure<'a>>,
-    by_node: HashMap<&'a str, Vec<usize>>,
+    by_node: HashMap<&'a str, Range<usize>>,
 }
 
 impl<'a> Departures<'a> {
@@ -167,10 +167,10 @@ impl<'a> Departures<'a> {
             pods.iter()
                 .filter_map(|pod| Departure::of(view, disruptions, pod)),
         );
-        let mut by_node = HashMap::<_, Vec<_>>::default();
+        let mut by_node = HashMap::default();
         for (index, departure) in all.iter().enumerate() {
             let node = departure.disruption.node.name();
-            by_node.entry(node).or_default().push(index);
+            by_node.entry(node).or_insert(index..index).end += 1;
         }
         Self { all, by_node }
     }
@@ -179,12 +179,13 @@ impl<'a> Departures<'a> {
         self.all.iter()
     }
 
+    pub fn node_by_node(&self) -> impl Iterator<Item = &[Departure<'a>]> {
+        self.all
+            .chunk_by(|a, b| std::ptr::eq(a.disruption.node, b.disruption.node))
+    }
+
     pub fn on_node(&self, name: &str) -> impl Iterator<Item = &Departure<'a>> {
-        self.by_node
-            .get(name)
-            .into_iter()
-            .flatten()
-            .map(|index| &self.all[*index])
+        self.all[self.by_node.get(name).cloned().unwrap_or_default()].iter()
     }
 }
 

@@ -171,16 +171,15 @@ impl<'a> Disruptions<'a> {
         disruptions
     }
 
-    /// The pods that they concern, earliest deadline first.
+    /// The pods that they concern, node by node, earliest deadline first.
     pub fn pods(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Pod> {
         let on_nodes = self
             .nodes()
             .into_iter()
             .flat_map(|it| snapshot.pods_on(it.node));
-        let alone = self
-            .single_pods
-            .values()
-            .filter(|(_, it)| self.on_node(it.node.name()).is_none());
-        on_nodes.chain(alone.map(|(pod, _)| *pod))
+        let mut alone = Vec::from_iter(self.single_pods.values());
+        alone.retain(|(_, it)| self.on_node(it.node.name()).is_none());
+        alone.sort_by_key(|(_, it)| it.node.name());
+        on_nodes.chain(alone.into_iter().map(|(pod, _)| *pod))
     }
 }

@@ -9,7 +9,6 @@ use super::{
     departure::{Departure, Departures, Overdue},
     event::{Event, Reason},
     memory::Failure,
-    order::Stage,
     plan::Plan,
     surge::{Lack, Surges, Verdict},
     tell,
@@ -46,38 +45,30 @@ pub fn plan<'a>(
     surges: &Surges,
     plan: &mut Plan,
 ) -> Waits<'a> {
-    let (mut awaited, mut turns) = (Vec::new(), HashMap::<&str, Stage>::default());
-    for departure in departures.iter().filter(|it| is_awaited(it, surges)) {
-        awaited.push(departure);
-        // A pod that cannot be removed has stopped running, and holds up nothing.
-        if !is_stuck_terminating(view, departure) {
-            let turn = turns
-                .entry(departure.disruption.node.name())
-                .or_insert(departure.stage);
-            *turn = departure.stage.min(*turn);
-        }
-    }
-
-    let mut waits = Waits::with_capacity(awaited.len());
+    let mut waits = Waits::with_capacity(departures.iter().count());
     let mut routine_places = ROUTINE_EVICTIONS_PER_PLAN;
-    for departure in awaited {
-        let pod = departure.pod;
-        let verdict = surges.verdicts.get(&pod.meta.uid);
-        let its_turn = turns
-            .get(departure.disruption.node.name())
-            .is_none_or(|turn| departure.stage <= *turn);
-        let stays = reason_to_stay(view, departure, verdict, its_turn)
-            .or_else(|| wait_for_room(view, departure, surges));
-        // Another drainer does not wait for the cordon.
-        if stays
-            .as_ref()
-            .is_none_or(|it| it.reason == WaitingFor::Cordon)
-        {
-            plan.events.extend(overdue_events(view, departure, verdict));
+    for on_node in departures.node_by_node() {
+        let awaited = || on_node.iter().filter(|it| is_awaited(it, surges));
+        // A pod that cannot be removed has stopped running, and holds up nothing.
+        let running = awaited().filter(|it| !is_stuck_terminating(view, it));
+        let turn = running.map(|it| it.stage).min();
+        for departure in awaited() {
+            let uid = &departure.pod.meta.uid;
+            let verdict = surges.verdicts.get(uid);
+            let its_turn = turn.is_none_or(|turn| departure.stage <= turn);
+            let stays = reason_to_stay(view, departure, verdict, its_turn)
+                .or_else(|| wait_for_room(view, departure, surges));
+            // Another drainer does not wait for the cordon.
+            if stays
+                .as_ref()
+                .is_none_or(|it| it.reason == WaitingFor::Cordon)
+            {
+                plan.events.extend(overdue_events(view, departure, verdict));
+            }
+            let waiting =
+                stays.unwrap_or_else(|| evict(view, departure, surges, &mut routine_places, plan));
+            waits.insert(uid, waiting);
         }
-        let waiting =
-            stays.unwrap_or_else(|| evict(view, departure, surges, &mut routine_places, plan));
-        waits.insert(&pod.meta.uid, waiting);
     }
     waits
 }
@@ -170,6 +161,7 @@ pub fn wait_for_room(view: &View, departure: &Departure, surges: &Surges) -> Opt
         ))
     })
 }
+
 /// The pod's wait for its replacement and its hook. It holds for any drainer, until the pod is out of time.
 pub fn wait_for_app(
     view: &View,

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use foldhash::HashSet;
 use predrain_sidecar::protocol::Notice;
 
 use super::{
@@ -26,7 +27,7 @@ const NOTICE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// `finishing` are pods whose notice was cancelled too late: they go all the same, so they hear nothing new.
 pub fn plan(view: &View, departures: &Departures, finishing: &BTreeSet<Uid>, plan: &mut Plan) {
-    let mut concerned = BTreeSet::new();
+    let mut concerned = HashSet::default();
     for departure in departures.iter().filter(|departure| departure.listens) {
         concerned.insert(&departure.pod.meta.uid);
         plan.changes

@@ -193,11 +193,17 @@ impl Snapshot {
 
     /// All the workload's pods, detached and terminating ones too.
     pub fn pods_of<'a>(&'a self, workload: &'a Workload) -> Vec<&'a Pod> {
-        let owned = |owner: &Workload| self.pods.tagged(Tag::OwnedBy(owner.meta.uid.clone()));
-        let pods = self.family_of(workload).into_iter().flat_map(owned);
-        // An owner reference can name any UID, but means nothing outside its own namespace.
-        pods.filter(|pod| pod.meta.key.namespace == workload.meta.key.namespace)
-            .collect()
+        self.pods_owned_by(&self.family_of(workload))
+    }
+
+    pub fn pods_owned_by(&self, owners: &[&Workload]) -> Vec<&Pod> {
+        let mut pods = Vec::new();
+        for Workload { meta, .. } in owners {
+            // An owner reference can name any UID, but means nothing outside its own namespace.
+            let owned = self.pods.tagged(Tag::OwnedBy(meta.uid.clone()));
+            pods.extend(owned.filter(|pod| pod.meta.key.namespace == meta.key.namespace));
+        }
+        pods
     }
 
     pub fn pods_on<'a>(&'a self, node: &Node) -> impl Iterator<Item = &'a Pod> + use<'a> {

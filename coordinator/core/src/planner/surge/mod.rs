@@ -23,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 pub use self::{
@@ -48,7 +48,7 @@ use super::{
 };
 use crate::{
     api::Strategy,
-    snapshot::{Pod, Tag, Uid, Workload},
+    snapshot::{Pod, Tag, Uid},
     time::Moment,
 };
 
@@ -63,9 +63,9 @@ pub struct Surges {
     /// The pods that the surge itself evicts, as when their notice ended after their replacement had turned Ready.
     pub finishing: BTreeSet<Uid>,
     /// The pods that an extra pod will take over from, so that they need no room of their own.
-    pub doubled: BTreeSet<Uid>,
+    pub doubled: HashSet<Uid>,
     /// By workload, each with its reason.
-    pub strategies: BTreeMap<Uid, (Strategy, String)>,
+    pub strategies: HashMap<Uid, (Strategy, String)>,
     /// By pod: why it gets no replacement.
     pub obstacles: BTreeMap<Uid, String>,
     /// By the node that they come from: the replacements that have no node yet.
@@ -145,7 +145,7 @@ pub fn plan(
     workloads.extend(changed.filter_map(|pod| snapshot.workload_of(pod)));
 
     let overdue = triggers::overdue_pods(view, departures);
-    let mut seen = BTreeSet::new();
+    let mut seen = HashSet::default();
     for workload in workloads.into_iter().filter(|it| seen.insert(&it.meta.uid)) {
         let observed = Observed::new(view, disruptions, scheduler, workload);
         surges.add(&observed, &overdue, plan);
@@ -201,7 +201,7 @@ impl Surges {
             release
                 .finishing
                 .iter()
-                .map(|pod| finish(observed.workload, pod, &release)),
+                .map(|pod| finish(observed, &state, pod)),
         );
         let promised = replicas
             .most_extra()
@@ -318,8 +318,9 @@ fn misplacement(observed: &Observed, scheduler: &Scheduler) -> Option<Event> {
     Some(event.once_for(&surge.meta.uid))
 }
 
-fn finish(workload: &Workload, pod: &Pod, release: &Release) -> Change {
-    let message = format!("Evicted, as {workload} no longer needs it");
+fn finish(observed: &Observed, state: &State, pod: &Pod) -> Change {
+    let message = format!("Evicted, as {} no longer needs it", observed.workload);
+    let recheck = release::recheck(observed, state);
     let event = Event::on_pod(pod, Reason::Evicted, message);
-    Change::new(&pod.meta, Request::Evict(Some(release.recheck.clone()))).with_events([event])
+    Change::new(&pod.meta, Request::Evict(Some(recheck))).with_events([event])
 }

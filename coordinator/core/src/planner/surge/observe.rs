@@ -39,7 +39,7 @@ pub struct Replica<'a> {
     /// Its ReplicaSet, or whatever made it.
     pub set: Option<&'a Workload>,
     /// Set if it is on a node that pods are leaving, or is to leave by itself.
-    pub departure: Option<Departure<'a>>,
+    pub departure: Option<Box<Departure<'a>>>,
     /// What leaves it no room for as long as the pods to replace are there.
     pub kept_pending_by: Option<String>,
     availability: Availability,
@@ -65,16 +65,16 @@ impl<'a> Observed<'a> {
     ) -> Self {
         let snapshot = view.snapshot;
         let stored = snapshot.surge_of(workload);
-        let all = snapshot.pods_of(workload);
+        let family = snapshot.family_of(workload);
+        let all = snapshot.pods_owned_by(&family);
         let active = all.iter().filter(|pod| pod.is_active());
-        let mut pods: Vec<_> = active
-            .map(|pod| Replica::new(view, disruptions, workload, stored, pod))
-            .collect();
+        let mut pods = Vec::with_capacity(all.len());
+        pods.extend(active.map(|pod| Replica::new(view, disruptions, workload, stored, pod)));
         pods.sort_by_cached_key(|replica| replica.place_in_line(view));
         let mut observed = Self {
             view,
             workload,
-            family: snapshot.family_of(workload),
+            family,
             stored,
             pods,
             terminating: all
@@ -108,7 +108,7 @@ impl<'a> Observed<'a> {
 
     pub fn to_replace(&self) -> impl Iterator<Item = (&Replica<'a>, &Departure<'a>)> {
         let pods = self.pods.iter().filter(|replica| replica.needs_replacement);
-        pods.filter_map(|replica| Some((replica, replica.departure.as_ref()?)))
+        pods.filter_map(|replica| Some((replica, replica.departure.as_deref()?)))
     }
 
     /// Until their nodes are closed, a replacement could land on one.
@@ -257,7 +257,7 @@ impl<'a> Replica<'a> {
         let set = view.snapshot.creator_of(pod);
         let leaves = disruptions.of(pod).is_some_and(|found| found.surge);
         let departure = leaves
-            .then(|| Departure::of(view, disruptions, pod))
+            .then(|| Departure::of(view, disruptions, pod).map(Box::new))
             .flatten();
         let min_ready = workload
             .min_ready
@@ -287,7 +287,7 @@ impl<'a> Replica<'a> {
 
     /// Replacements go first to the pods that can use them soonest. Before all come those that are not Ready for the
     /// moment: they are counted as if they were, so no Ready pod may go on their account.
-    fn place_in_line(&self, view: &View) -> impl Ord + use<> {
+    fn place_in_line(&self, view: &View) -> impl Ord + use<'a> {
         let pod = self.pod;
         let turn = self.departure.as_ref().map(|departure| {
             let cut_off = departure.cut_off.unwrap_or(Timestamp::MAX);
@@ -303,7 +303,7 @@ impl<'a> Replica<'a> {
             turn,
             Reverse(self.is_detached()),
             pod.meta.created,
-            pod.meta.key.clone(),
+            &pod.meta.key,
         )
     }
 
@@ -314,7 +314,7 @@ impl<'a> Replica<'a> {
     /// Its departure, if it leaves and has opted in.
     pub fn wanting_replacement(&self) -> Option<&Departure<'a>> {
         self.departure
-            .as_ref()
+            .as_deref()
             .filter(|departure| departure.wants_replacement())
     }
 

@@ -29,7 +29,6 @@ pub struct Release<'a> {
     pub replaced: Vec<&'a Pod>,
     /// The pods that the surge itself evicts, because undoing it would be no better or is not possible.
     pub finishing: Vec<&'a Pod>,
-    pub recheck: Recheck,
 }
 
 impl<'a> Release<'a> {
@@ -60,7 +59,6 @@ impl<'a> Release<'a> {
             limit,
             replaced,
             finishing,
-            recheck: recheck(observed, state),
         }
     }
 
@@ -132,7 +130,7 @@ fn goes_all_the_same(
 }
 
 /// The newest pods are the likeliest to fail, and those due to leave may have been evicted by a former leader.
-fn recheck(observed: &Observed, state: &State) -> Recheck {
+pub fn recheck(observed: &Observed, state: &State) -> Recheck {
     let pods = || observed.pods.iter();
     let mut staying: Vec<_> = pods().filter(|it| it.stays_available()).collect();
     staying.sort_by_key(|replica| Reverse(replica.pod.meta.created));

@@ -1,8 +1,10 @@
 //! What a surge says of each pod that has to leave: wait, go as replaced, or go without.
 
+use std::cell::LazyCell;
+
 use super::{
     observe::{Observed, Replica, count},
-    release::Release,
+    release::{Release, recheck},
     state::{Replicas, State},
     triggers::UNDO_TIMEOUT,
 };
@@ -68,6 +70,7 @@ pub fn verdicts(
         && !observed.is_rolling_out()
         && count(observed.attached()) > workload.replicas;
     let wait = |message: &str| Verdict::Wait(WaitingFor::Replacement.because(message.to_owned()));
+    let recheck = LazyCell::new(|| recheck(observed, state));
     let mut verdicts = Vec::new();
     for (Replica { pod, .. }, departure) in observed.to_replace() {
         let verdict = if state.is_abandoned() || !release.replaces(pod) {
@@ -77,7 +80,7 @@ pub fn verdicts(
         } else {
             let message = format!("Enough pods are Ready for {} to go", pod.name());
             say(Reason::ReplacementReady, message, &pod.meta.uid);
-            Some(Verdict::Replaced(release.recheck.clone()))
+            Some(Verdict::Replaced(recheck.clone()))
         };
         verdicts.extend(verdict.map(|verdict| (pod.meta.uid.clone(), verdict)));
     }
@@ -97,6 +100,7 @@ fn consequence(observed: &Observed, state: &State) -> Option<(Reason, &'static s
         _ => Some((Reason::SurgeAbandoned, "go without replacements")),
     }
 }
+
 fn is_undone(observed: &Observed, state: &State, gave_up: &GaveUp) -> bool {
     let is_as_before = state.replicas == Replicas::Untouched
         && !observed.detached().any(Replica::is_wanted)
