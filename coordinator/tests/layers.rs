@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 const CONTROLLER: &str =
     "command controller config cli agent webhooks sources executor notifications cluster telemetry";
-const CORE: &str = "notices forecast injection planner headroom pools reachability scheduling policy snapshot api quantity time";
+const CORE: &str = "notices forecast injection planner headroom pools reachability scheduling policy parallel snapshot api quantity time";
 
 /// The first segment of every path that begins with `crate::`, also inside braces.
 fn imports(source: &str) -> Vec<&str> {

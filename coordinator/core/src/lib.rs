@@ -11,6 +11,7 @@ pub mod forecast;
 pub mod headroom;
 pub mod injection;
 pub mod notices;
+mod parallel;
 pub mod planner;
 pub mod policy;
 pub mod pools;

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     api::settings::Treatment,
+    parallel,
     policy::Policy,
     scheduling::{may_run_on, may_run_on_one_like, tolerates_taint},
     snapshot::{Node, Placement, Pod, Resources, Selector, Snapshot, Toleration, Workload, ZONE},
@@ -20,6 +21,7 @@ use crate::{
 
 /// All of them have to fit on the disk of one node.
 pub const MOST_IMAGES: usize = 100;
+const PODS_AT_A_TIME: usize = 1000;
 
 /// How the keys begin of taints that come and go. A placeholder that tolerated them would hold room on a node that takes no replacement.
 const PASSING_TAINTS: [&str; 10] = [
@@ -204,8 +206,7 @@ fn opted_in<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<(Member<'a>, boo
     let is_covered = |node: &Node| {
         policy.headroom.covers(node) && policy.limits.node_selector.selects(&node.labels)
     };
-    let mut found = Vec::new();
-    for workload in opted_in_workloads(snapshot, policy) {
+    let members_of = |&workload: &&'a Workload| {
         let member = |pod| {
             Some(Member {
                 workload,
@@ -219,27 +220,32 @@ fn opted_in<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<(Member<'a>, boo
         // The extra pods of a rollout or a surge stand for pods that are about to go.
         members.sort_by_key(|it| (it.pod.meta.created, &it.pod.meta.key));
         members.truncate(own_replicas(snapshot, workload));
-        for member in members.into_iter().filter(|it| is_covered(it.node)) {
+        let with_wish = |member: Member<'a>| {
             let settings = policy.settings_of(snapshot, member.pod);
             let leaves = policy.treatment(member.pod, &settings) == Treatment::Evict;
-            found.extend(
-                (leaves && settings.surge.is_some()).then_some((member, settings.headroom)),
-            );
-        }
-    }
-    found
+            (leaves && settings.surge.is_some()).then_some((member, settings.headroom))
+        };
+        let covered = members.into_iter().filter(|it| is_covered(it.node));
+        Vec::from_iter(covered.filter_map(with_wish))
+    };
+    parallel::map(snapshot, &opted_in_workloads(snapshot, policy), members_of).concat()
 }
 
 /// Those with any pod that has opted in.
 fn opted_in_workloads<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<&'a Workload> {
-    let mut pods: Vec<_> = snapshot.pods.iter().collect();
-    // One owner's pods follow each other by name, and mostly have the same settings.
-    pods.dedup_by(|a, b| {
-        (&a.controller, &a.annotations, &a.labels) == (&b.controller, &b.annotations, &b.labels)
-    });
-    pods.retain(|pod| policy.settings_of(snapshot, pod).surge.is_some());
-    let workloads = pods.into_iter().filter_map(|pod| snapshot.workload_of(pod));
-    let by_uid = BTreeMap::from_iter(workloads.map(|it| (&it.meta.uid, it)));
+    let pods: Vec<_> = snapshot.pods.iter().collect();
+    let opted_in = |pods: &&[&Pod]| {
+        // One owner's pods follow each other by name, and mostly have the same settings.
+        let alike = pods.chunk_by(|a, b| {
+            (&a.controller, &a.annotations, &a.labels) == (&b.controller, &b.annotations, &b.labels)
+        });
+        let pods = alike.map(|pods| pods[0]);
+        let pods = pods.filter(|pod| policy.settings_of(snapshot, pod).surge.is_some());
+        Vec::from_iter(pods.filter_map(|pod| snapshot.workload_of(pod)))
+    };
+    let batches = Vec::from_iter(pods.chunks(PODS_AT_A_TIME));
+    let workloads = parallel::map(snapshot, &batches, opted_in).concat();
+    let by_uid = BTreeMap::from_iter(workloads.into_iter().map(|it| (&it.meta.uid, it)));
     by_uid.into_values().collect()
 }
 

@@ -21,6 +21,7 @@ use crate::{
         marks::{BoostMark, RaisedLimit},
         settings::Boost,
     },
+    parallel,
     policy::Policy,
     quantity,
     snapshot::{Container, Pod, Tag},
@@ -35,10 +36,10 @@ pub fn plan(view: &View, departures: &Departures, plan: &mut Plan) {
             || view.reached(pod.meta.created.plus(view.policy.limits.surge_age.0))
     };
     let moves = LazyCell::new(|| Moves::new(view, departures));
-    for pod in successors::candidates(view) {
-        let Some(boost) = view.policy.settings_of(view.snapshot, pod).boost else {
-            continue;
-        };
+    let candidates = Vec::from_iter(successors::candidates(view));
+    let with_boost = |&pod| Some((pod, view.policy.settings_of(view.snapshot, pod).boost?));
+    let wanting = parallel::map(view.snapshot, &candidates, with_boost);
+    for (pod, boost) in wanting.into_iter().flatten() {
         let Some(successor) = moves.successor(view, pod) else {
             continue;
         };

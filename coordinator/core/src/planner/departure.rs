@@ -1,6 +1,6 @@
 //! What an interruption means for one pod: whether it leaves, in which turn, and by when.
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     api::settings::{OnDeadline, Settings, Treatment},
-    snapshot::{Pod, PodState, Workload},
+    parallel,
+    snapshot::{Node, Pod, PodState, Workload},
     time::Moment,
 };
 
@@ -155,37 +156,41 @@ impl<'a> Departure<'a> {
 
 /// The pods that an interruption in force concerns, node by node, earliest deadline first.
 pub struct Departures<'a> {
-    all: Vec<Departure<'a>>,
-    by_node: HashMap<&'a str, Range<usize>>,
+    nodes: Vec<Vec<Departure<'a>>>,
+    places: HashMap<&'a str, usize>,
 }
 
 impl<'a> Departures<'a> {
     pub fn new(view: &View<'a>, disruptions: &Disruptions<'a>) -> Self {
-        let pods: Vec<_> = disruptions.pods(view.snapshot).collect();
-        let mut all = Vec::with_capacity(pods.len());
-        all.extend(
-            pods.iter()
-                .filter_map(|pod| Departure::of(view, disruptions, pod)),
-        );
-        let mut by_node = HashMap::default();
-        for (index, departure) in all.iter().enumerate() {
-            let node = departure.disruption.node.name();
-            by_node.entry(node).or_insert(index..index).end += 1;
+        let nodes = disruptions.concerned_nodes();
+        let on_node = |node: &&Node| {
+            let pods = Vec::from_iter(view.snapshot.pods_on(node));
+            let mut departures = Vec::with_capacity(pods.len());
+            departures.extend(
+                pods.iter()
+                    .filter_map(|pod| Departure::of(view, disruptions, pod)),
+            );
+            departures
+        };
+        Self {
+            places: nodes.iter().map(|it| it.name()).zip(0..).collect(),
+            nodes: parallel::map(view.snapshot, &nodes, on_node),
         }
-        Self { all, by_node }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Departure<'a>> {
-        self.all.iter()
+        self.nodes.iter().flatten()
     }
 
-    pub fn node_by_node(&self) -> impl Iterator<Item = &[Departure<'a>]> {
-        self.all
-            .chunk_by(|a, b| std::ptr::eq(a.disruption.node, b.disruption.node))
+    pub fn node_by_node(&self) -> &[Vec<Departure<'a>>] {
+        &self.nodes
     }
 
     pub fn on_node(&self, name: &str) -> impl Iterator<Item = &Departure<'a>> {
-        self.all[self.by_node.get(name).cloned().unwrap_or_default()].iter()
+        self.places
+            .get(name)
+            .into_iter()
+            .flat_map(|it| &self.nodes[*it])
     }
 }
 

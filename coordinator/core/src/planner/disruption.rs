@@ -9,7 +9,7 @@ use predrain_sidecar::protocol::Notice;
 use super::interruptions::{OpenInterruption, State};
 use crate::{
     api::{Action, Interruption},
-    snapshot::{Node, Pod, Snapshot, Uid, Whole},
+    snapshot::{Node, Pod, Uid, Whole},
 };
 
 /// What is to happen on one node, or to one pod.
@@ -171,15 +171,13 @@ impl<'a> Disruptions<'a> {
         disruptions
     }
 
-    /// The pods that they concern, node by node, earliest deadline first.
-    pub fn pods(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Pod> {
-        let on_nodes = self
-            .nodes()
-            .into_iter()
-            .flat_map(|it| snapshot.pods_on(it.node));
-        let mut alone = Vec::from_iter(self.single_pods.values());
-        alone.retain(|(_, it)| self.on_node(it.node.name()).is_none());
-        alone.sort_by_key(|(_, it)| it.node.name());
-        on_nodes.chain(alone.into_iter().map(|(pod, _)| *pod))
+    /// The nodes of the pods that they concern, earliest deadline first.
+    pub fn concerned_nodes(&self) -> Vec<&'a Node> {
+        let mut others = Vec::from_iter(self.single_pods().map(|it| it.node));
+        others.retain(|node| self.on_node(node.name()).is_none());
+        others.sort_by_key(|node| node.name());
+        others.dedup_by_key(|node| node.name());
+        let whole = self.nodes().into_iter().map(|it| it.node);
+        whole.chain(others).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 
 use super::{
     change::{Change, Recheck, Request, Step, Urgency},
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::{marks::DO_NOT_DISRUPT, settings::Treatment},
+    parallel,
     snapshot::{Pod, PodState, Uid},
     time::Moment,
 };
@@ -36,41 +37,55 @@ const CLOSED_BUDGET_PAUSE: Duration = Duration::from_secs(15);
 /// Several times as many as the executor runs at once. Those that have failed come on top, so that they keep none out.
 const ROUTINE_EVICTIONS_PER_PLAN: usize = 256;
 
-/// An entry for every pod that keeps its node from being drained.
-pub type Waits<'a> = HashMap<&'a Uid, Waiting>;
+/// By node, an entry for every pod that keeps it from being drained.
+pub type Waits<'a> = HashMap<&'a str, Vec<(&'a Departure<'a>, Waiting)>>;
 
 pub fn plan<'a>(
     view: &View,
-    departures: &Departures<'a>,
+    departures: &'a Departures<'a>,
     surges: &Surges,
     plan: &mut Plan,
 ) -> Waits<'a> {
-    let mut waits = Waits::with_capacity(departures.iter().count());
+    let mut waits = Waits::default();
     let mut routine_places = ROUTINE_EVICTIONS_PER_PLAN;
-    for on_node in departures.node_by_node() {
-        let awaited = || on_node.iter().filter(|it| is_awaited(it, surges));
-        // A pod that cannot be removed has stopped running, and holds up nothing.
-        let running = awaited().filter(|it| !is_stuck_terminating(view, it));
-        let turn = running.map(|it| it.stage).min();
-        for departure in awaited() {
-            let uid = &departure.pod.meta.uid;
-            let verdict = surges.verdicts.get(uid);
-            let its_turn = turn.is_none_or(|turn| departure.stage <= turn);
-            let stays = reason_to_stay(view, departure, verdict, its_turn)
-                .or_else(|| wait_for_room(view, departure, surges));
+    let nodes = departures.node_by_node();
+    for awaited in parallel::map(view.snapshot, nodes, |it| awaited(view, it, surges)) {
+        let Some(node) = awaited.first().map(|(it, _)| it.disruption.node.name()) else {
+            continue;
+        };
+        let decide = |(departure, stays): (&'a Departure<'a>, Option<Waiting>)| {
             // Another drainer does not wait for the cordon.
             if stays
                 .as_ref()
                 .is_none_or(|it| it.reason == WaitingFor::Cordon)
             {
-                plan.events.extend(overdue_events(view, departure, verdict));
+                plan.events.extend(overdue_events(view, departure, surges));
             }
-            let waiting =
-                stays.unwrap_or_else(|| evict(view, departure, surges, &mut routine_places, plan));
-            waits.insert(uid, waiting);
-        }
+            let evict = || evict(view, departure, surges, &mut routine_places, plan);
+            (departure, stays.unwrap_or_else(evict))
+        };
+        waits.insert(node, awaited.into_iter().map(decide).collect());
     }
     waits
+}
+
+/// The pods that keep one node from being drained, each with its reason to stay, if it has one.
+fn awaited<'a>(
+    view: &View,
+    on_node: &'a [Departure<'a>],
+    surges: &Surges,
+) -> Vec<(&'a Departure<'a>, Option<Waiting>)> {
+    let awaited = Vec::from_iter(on_node.iter().filter(|it| is_awaited(it, surges)));
+    // A pod that cannot be removed has stopped running, and holds up nothing.
+    let running = awaited.iter().filter(|it| !is_stuck_terminating(view, it));
+    let turn = running.map(|it| it.stage).min();
+    let stays = |departure: &Departure| {
+        let verdict = surges.verdicts.get(&departure.pod.meta.uid);
+        let its_turn = turn.is_none_or(|turn| departure.stage <= turn);
+        reason_to_stay(view, departure, verdict, its_turn)
+            .or_else(|| wait_for_room(view, departure, surges))
+    };
+    awaited.into_iter().map(|it| (it, stays(it))).collect()
 }
 
 fn is_awaited(departure: &Departure, surges: &Surges) -> bool {
@@ -176,13 +191,13 @@ pub fn wait_for_app(
 }
 
 /// Says what a pod that ran out of time goes without.
-fn overdue_events(view: &View, departure: &Departure, verdict: Option<&Verdict>) -> Vec<Event> {
+fn overdue_events(view: &View, departure: &Departure, surges: &Surges) -> Vec<Event> {
     let (pod, disruption) = (departure.pod, &departure.disruption);
     let Some((reason, limit)) = departure.overdue.map(explain) else {
         return Vec::new();
     };
     let mut events = Vec::new();
-    if let Some(Verdict::Wait(waiting)) = verdict {
+    if let Some(Verdict::Wait(waiting)) = surges.verdicts.get(&pod.meta.uid) {
         let message = format!(
             "{limit}, so pod {} goes while still {}",
             pod.name(),

@@ -1,6 +1,9 @@
 //! The inputs of one plan.
 
-use std::{cell::Cell, time::Duration};
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
@@ -14,13 +17,16 @@ use crate::{
 
 /// How long a step may keep failing before the steps behind it stop waiting for it.
 const FAILING_STEP_TIMEOUT: Duration = Duration::from_secs(2);
+/// Over 500 years.
+const NEVER: u64 = u64::MAX;
 
 pub struct View<'a> {
     pub snapshot: &'a Snapshot,
     pub memory: &'a Memory,
     pub policy: &'a Policy,
     pub now: Timestamp,
-    wake: Cell<Option<Timestamp>>,
+    /// In nanoseconds from `now`.
+    wake: AtomicU64,
 }
 
 impl<'a> View<'a> {
@@ -35,21 +41,23 @@ impl<'a> View<'a> {
             memory,
             policy,
             now,
-            wake: Cell::new(None),
+            wake: NEVER.into(),
         }
     }
 
     /// Whether `time` has come. If not, the plan asks to be made again then, so no timer can be forgotten.
     pub fn reached(&self, time: Timestamp) -> bool {
-        if time > self.now {
-            self.wake
-                .set(Some(self.wake.get().map_or(time, |wake| wake.min(time))));
+        let wait = time.after(self.now).as_nanos().try_into().unwrap_or(NEVER);
+        // Reading first spares the cores from taking the value from each other.
+        if (1..self.wake.load(Relaxed)).contains(&wait) {
+            self.wake.fetch_min(wait, Relaxed);
         }
         time <= self.now
     }
 
     pub fn next_wake(&self) -> Option<Timestamp> {
-        self.wake.get()
+        let wait = self.wake.load(Relaxed);
+        (wait != NEVER).then(|| self.now.plus(Duration::from_nanos(wait)))
     }
 
     /// Whether the step is refused, or has been failing for so long that others stop waiting for it.

@@ -4,11 +4,9 @@
 //! and one that asks about hundreds of workloads reads each pod a few times at most.
 
 use std::{
-    cell::{OnceCell, RefCell},
     collections::{BTreeMap, HashMap},
     hash::Hash,
-    rc::Rc,
-    sync::Arc,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 use crate::snapshot::{Node, Pod, PodState, PodTerm, Resources, Selector, Snapshot, Tag};
@@ -17,7 +15,7 @@ type ByValue<'a, T> = BTreeMap<&'a str, Vec<&'a T>>;
 
 pub struct Cluster<'a> {
     pub(super) snapshot: &'a Snapshot,
-    hosts: OnceCell<Vec<Host<'a>>>,
+    hosts: OnceLock<Vec<Host<'a>>>,
     /// By namespace, or `None` for all, and by label.
     labelled: Memo<(Option<String>, String), ByValue<'a, Pod>>,
     /// By namespace.
@@ -31,7 +29,7 @@ pub(super) type Repelling<'a> = HashMap<Option<(&'a str, &'a str)>, Vec<(&'a Pod
 
 pub(super) struct Host<'a> {
     pub node: &'a Node,
-    load: OnceCell<Load<'a>>,
+    load: OnceLock<Load<'a>>,
 }
 
 /// What is on a node, terminating pods included.
@@ -45,7 +43,7 @@ impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         Self {
             snapshot,
-            hosts: OnceCell::new(),
+            hosts: OnceLock::new(),
             labelled: Memo::new(),
             repelling: Memo::new(),
             domains: Memo::new(),
@@ -59,7 +57,7 @@ impl<'a> Cluster<'a> {
     pub(super) fn hosts(&self) -> &[Host<'a>] {
         let host = |node| Host {
             node,
-            load: OnceCell::new(),
+            load: OnceLock::new(),
         };
         self.hosts
             .get_or_init(|| self.snapshot.nodes.iter().map(host).collect())
@@ -121,14 +119,14 @@ impl<'a> Cluster<'a> {
             .reduce(|a, b| std::cmp::min_by_key(a, b, pods_with))
     }
 
-    fn labelled(&self, namespace: Option<&str>, key: &str) -> Rc<ByValue<'a, Pod>> {
+    fn labelled(&self, namespace: Option<&str>, key: &str) -> Arc<ByValue<'a, Pod>> {
         let index = || by_value(self.placed_in(namespace), |pod| pod.labels.get(key));
         self.labelled
             .get((namespace.map(Into::into), key.into()), index)
     }
 
     /// The terms that may be about pods of this namespace.
-    pub(super) fn repelling(&self, namespace: &str) -> Rc<Repelling<'a>> {
+    pub(super) fn repelling(&self, namespace: &str) -> Arc<Repelling<'a>> {
         self.repelling.get(namespace.into(), || {
             let far = self.snapshot.pods.tagged(Tag::RepelsAcrossNamespaces);
             let far = far
@@ -169,7 +167,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// The nodes, by their value of a label.
-    pub(super) fn domains(&self, key: &str) -> Rc<ByValue<'a, Node>> {
+    pub(super) fn domains(&self, key: &str) -> Arc<ByValue<'a, Node>> {
         let index = || by_value(self.snapshot.nodes.iter(), |node| node.labels.get(key));
         self.domains.get(key.into(), index)
     }
@@ -199,15 +197,15 @@ fn by_value<'a, T>(
     index
 }
 
-struct Memo<K, V>(RefCell<HashMap<K, Rc<V>>>);
+struct Memo<K, V>(Mutex<HashMap<K, Arc<V>>>);
 
 impl<K: Hash + Eq, V> Memo<K, V> {
     fn new() -> Self {
-        Self(RefCell::default())
+        Self(Mutex::default())
     }
 
-    fn get(&self, key: K, make: impl FnOnce() -> V) -> Rc<V> {
-        let mut known = self.0.borrow_mut();
+    fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         known.entry(key).or_insert_with(|| make().into()).clone()
     }
 }

@@ -1,6 +1,6 @@
 //! A workload's move off its nodes, and which pods the scheduler counts at each moment of it.
 
-use std::{cell::OnceCell, collections::BTreeSet};
+use std::{collections::BTreeSet, sync::OnceLock};
 
 use super::cluster::Cluster;
 use crate::snapshot::{Node, Pod, Resources, Snapshot};
@@ -9,14 +9,14 @@ use crate::snapshot::{Node, Pod, Resources, Snapshot};
 #[derive(Default)]
 pub struct Closing<'a> {
     nodes: BTreeSet<&'a str>,
-    requested: OnceCell<Resources>,
+    requested: OnceLock<Resources>,
 }
 
 impl<'a> FromIterator<&'a str> for Closing<'a> {
     fn from_iter<I: IntoIterator<Item = &'a str>>(nodes: I) -> Self {
         Self {
             nodes: nodes.into_iter().collect(),
-            requested: OnceCell::new(),
+            requested: OnceLock::new(),
         }
     }
 }

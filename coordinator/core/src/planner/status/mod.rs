@@ -5,7 +5,7 @@ mod progress;
 mod report;
 mod turns;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 pub use self::turns::Turn;
 use self::{dips::DipEvents, progress::latecomers, report::Report, turns::Turns};
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     api::{Interruption, InterruptionStatus, Phase, conditions},
+    parallel,
     snapshot::{Uid, Whole},
     time::Moment,
 };
@@ -48,8 +49,8 @@ pub fn report(
     let kept = |uid: &Uid| Some((uid.clone(), view.memory.tallies.get(uid)?.clone()));
     plan.tallies = turns.postponed().filter_map(kept).collect();
 
-    let (mut changes, dip_events) = (Vec::new(), DipEvents::among(&plan.events));
-    for open in all {
+    let dip_events = DipEvents::among(&plan.events);
+    let report_on = |open: &OpenInterruption| {
         let uid = &open.interruption.meta.uid;
         // A pending one keeps no dips, so they would never count as stored.
         let keeps_dips = !matches!(open.state, State::Pending(_));
@@ -59,26 +60,28 @@ pub fn report(
                 .filter(|it| keeps_dips && it.interruption == *uid)
                 .cloned(),
         );
-        dips.extend(dip_events.of(uid, remaining(open, departures, waits)));
+        dips.extend(dip_events.of(uid, remaining(open, waits)));
         let dips = dips::unstored(open.interruption, dips);
-        if turns.has(uid) {
-            let mut report = Report::begin(view, open);
-            dips.iter().for_each(|dip| report.add_dip(dip));
-            add_progress(&mut report, departures, waits, surges);
-            add_outcomes(
-                view,
-                open.interruption,
-                &mut report.status,
-                &mut plan.tallies,
-            );
-            changes.extend(report.finish());
+        if !turns.has(uid) {
+            return (dips, None, None);
         }
+        let mut report = Report::begin(view, open);
+        dips.iter().for_each(|dip| report.add_dip(dip));
+        add_progress(&mut report, departures, waits, surges);
+        let tally = add_outcomes(view, open.interruption, &mut report.status);
+        (dips, Some((uid.clone(), tally)), report.finish())
+    };
+    let mut changes = Vec::new();
+    for (dips, tally, change) in parallel::map(view.snapshot, all, report_on) {
         plan.unsaved_dips.extend(dips);
+        plan.tallies.extend(tally);
+        changes.extend(change);
     }
     for (ended, status) in still_counting {
         if turns.has(&ended.meta.uid) {
             let mut status = status.clone();
-            add_outcomes(view, ended, &mut status, &mut plan.tallies);
+            let tally = add_outcomes(view, ended, &mut status);
+            plan.tallies.insert(ended.meta.uid.clone(), tally);
             changes.extend(report::save(ended, status));
         }
     }
@@ -88,27 +91,20 @@ pub fn report(
     plan.changes.extend(changes);
 }
 
-/// The pods that it concerns, if it is in force.
-fn concerned<'d, 'a>(
+/// The pods that keep its node from being drained, if it is in force.
+fn remaining<'d>(
     open: &OpenInterruption,
-    departures: &'d Departures<'a>,
-) -> impl Iterator<Item = &'d Departure<'a>> {
+    waits: &'d Waits,
+) -> impl Iterator<Item = (&'d Departure<'d>, &'d Waiting)> {
     let node = open
         .node
         .filter(|_| matches!(open.state, State::Active { .. }));
     let on_node = node
+        .and_then(|it| waits.get(it.name()))
         .into_iter()
-        .flat_map(|it| departures.on_node(it.name()));
-    on_node.filter(|it| open.covers(it.pod))
-}
-
-/// Those of them that keep the node from being drained.
-fn remaining<'d, 'a>(
-    open: &OpenInterruption,
-    departures: &'d Departures<'a>,
-    waits: &'d Waits,
-) -> impl Iterator<Item = (&'d Departure<'a>, &'d Waiting)> {
-    concerned(open, departures).filter_map(|it| Some((it, waits.get(&it.pod.meta.uid)?)))
+        .flatten();
+    let covered = on_node.filter(|(it, _)| open.covers(it.pod));
+    covered.map(|(departure, waiting)| (*departure, waiting))
 }
 
 fn add_progress(report: &mut Report, departures: &Departures, waits: &Waits, surges: &Surges) {
@@ -117,9 +113,10 @@ fn add_progress(report: &mut Report, departures: &Departures, waits: &Waits, sur
         return;
     };
     report.add_preparations();
-    let remaining: Vec<_> = remaining(open, departures, waits).collect();
+    let remaining: Vec<_> = remaining(open, waits).collect();
     if !may_still_be_stuck(report.view, open, &remaining) {
-        let stayed = concerned(open, departures).filter(|it| it.stays_for_coming_late());
+        let on_node = departures.on_node(node.name());
+        let stayed = on_node.filter(|it| open.covers(it.pod) && it.stays_for_coming_late());
         report.progress(node, &remaining, &latecomers(stayed), surges);
     }
 }
@@ -128,13 +125,12 @@ fn add_outcomes(
     view: &View,
     interruption: &Whole<Interruption>,
     status: &mut InterruptionStatus,
-    tallies: &mut BTreeMap<Uid, Tally>,
-) {
+) -> Tally {
     let tally = Tally::count(view, interruption, status);
     if interruption.status.as_ref() != Some(status) || tally.is_due(view, status) {
         tally.store_in(status);
     }
-    tallies.insert(interruption.meta.uid.clone(), tally);
+    tally
 }
 
 /// A new leader tries each refused request afresh. That is no progress, and must not restart anyone's stall clock.

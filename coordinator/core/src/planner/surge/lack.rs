@@ -1,6 +1,6 @@
 //! Which replacements have no node yet. They come first for whatever room there is.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -73,19 +73,21 @@ pub fn leave_out_plentiful_places(
     let moving = departures
         .iter()
         .filter(|it| it.is_leaving() && it.pod.is_replaced_elsewhere());
-    let wanted = moving.take(PLENTY_OF_PLACES).count();
+    let wanted = LazyCell::new(|| moving.take(PLENTY_OF_PLACES).count());
+    let is_open = |it: &&Node| it.ready && !it.unschedulable;
+    let open_nodes = LazyCell::new(|| Vec::from_iter(snapshot.nodes.iter().filter(is_open)));
     for lack in lacks.values_mut() {
         let Some(pod) = snapshot.pods.get(&lack.pod) else {
             continue;
         };
-        let takes_it = |it: &&Node| it.ready && !it.unschedulable && may_run_on(it, &pod.placement);
-        let mut open = snapshot.nodes.iter().filter(takes_it).peekable();
+        let takes_it = |it: &&Node| may_run_on(it, &pod.placement);
+        let mut open = open_nodes.iter().copied().filter(takes_it).peekable();
         // Then it waits for a new node, which brings many.
         let has_no_node = open.peek().is_none();
         let mut free = 0;
         let suffices = |node| {
             free += snapshot.free_places(node);
-            free >= wanted
+            free >= *wanted
         };
         if has_no_node || open.any(suffices) {
             lack.requests = lack.requests.without("pods");

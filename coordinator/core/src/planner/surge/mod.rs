@@ -48,12 +48,15 @@ use super::{
 };
 use crate::{
     api::Strategy,
-    snapshot::{Pod, Tag, Uid},
+    parallel,
+    snapshot::{Pod, Snapshot, Tag, Uid, Workload},
     time::Moment,
 };
 
 /// A `Surge` without a workload is deleted only when the cache has had this long to show one.
 const ORPHAN_GRACE: Duration = Duration::from_secs(10);
+/// So few that what was observed is still in the processor's caches when it is used.
+const WORKLOADS_AT_A_TIME: usize = 128;
 
 /// What the surges mean for the rest of the plan.
 #[derive(Default)]
@@ -76,30 +79,62 @@ pub struct Surges {
     prompted: BTreeSet<Uid>,
 }
 
-pub fn plan(
-    view: &View,
-    disruptions: &Disruptions,
-    departures: &Departures,
+pub fn plan<'a>(
+    view: &'a View<'a>,
+    disruptions: &Disruptions<'a>,
+    departures: &Departures<'a>,
     plan: &mut Plan,
 ) -> Surges {
     let snapshot = view.snapshot;
-    let marked_pods = || {
-        snapshot
-            .pods
-            .tagged(Tag::Marked)
-            .filter(|pod| pod.is_active())
-    };
     let scaled = snapshot
         .surges
         .iter()
         .map(|surge| Replicas::from(&surge.spec).most_extra());
-    let detached = count(marked_pods().filter(|pod| pod.detached.is_some()));
+    let detached = count(marked_pods(snapshot).filter(|pod| pod.detached.is_some()));
     let in_use = scaled.fold(detached, u32::saturating_add);
     let mut surges = Surges {
         room: view.policy.limits.extra_pods.saturating_sub(in_use),
         ..Surges::default()
     };
 
+    let scheduler = &Scheduler::new(snapshot, disruptions);
+    let workloads = concerned_workloads(view, departures, scheduler, &mut surges, plan);
+    let overdue = triggers::overdue_pods(view, departures);
+    let observe = |workload: &&'a Workload| {
+        let observed = Observed::new(view, disruptions, scheduler, workload);
+        (record::current_state(&observed), observed)
+    };
+    for batch in workloads.chunks(WORKLOADS_AT_A_TIME) {
+        for (current, observed) in parallel::map(snapshot, batch, observe) {
+            surges.add(&observed, current, &overdue, plan);
+            plan.events.extend(misplacement(&observed, scheduler));
+        }
+    }
+    lack::leave_out_plentiful_places(snapshot, departures, &mut surges.lacking_room);
+    plan.changes.extend(recount::unmark(view));
+    plan.changes
+        .extend(retry::unmark(snapshot, &surges.prompted));
+    plan.changes
+        .extend(marked_pods(snapshot).filter_map(detach::unmark));
+    surges
+}
+
+fn marked_pods(snapshot: &Snapshot) -> impl Iterator<Item = &Pod> {
+    snapshot
+        .pods
+        .tagged(Tag::Marked)
+        .filter(|it| it.is_active())
+}
+
+/// Those with a pod to replace, or with something to undo. It deals with the pods and `Surge`s that have no workload.
+fn concerned_workloads<'a>(
+    view: &View<'a>,
+    departures: &Departures<'a>,
+    scheduler: &Scheduler,
+    surges: &mut Surges,
+    plan: &mut Plan,
+) -> Vec<&'a Workload> {
+    let snapshot = view.snapshot;
     let mut leaving: Vec<_> = departures
         .iter()
         .filter(|it| it.wants_replacement())
@@ -113,7 +148,6 @@ pub fn plan(
             it.stage,
         )
     });
-    let scheduler = &Scheduler::new(snapshot, disruptions);
     let mut workloads = Vec::new();
     for departure in leaving {
         if let Some(workload) = departure.workload {
@@ -126,9 +160,13 @@ pub fn plan(
             surges.rule_out(departure, &obstacle, plan);
         }
     }
-    for surge in snapshot.surges.iter() {
+    let stored = Vec::from_iter(snapshot.surges.iter());
+    let owners = parallel::map(snapshot, &stored, |it| {
+        snapshot.workload(&it.meta.key.namespace, &it.spec.workload)
+    });
+    for (surge, owner) in stored.iter().zip(owners) {
         let wanted = &surge.spec.workload;
-        if let Some(workload) = snapshot.workload(&surge.meta.key.namespace, wanted) {
+        if let Some(workload) = owner {
             workloads.push(workload);
         } else if snapshot.watches(&wanted.api_version, &wanted.kind)
             && view.reached(surge.meta.created.plus(ORPHAN_GRACE))
@@ -141,23 +179,16 @@ pub fn plan(
         }
     }
     // Someone may have deleted the `Surge` that these changes belong to.
-    let changed = marked_pods().filter(|pod| pod.detached.is_some() || pod.is_marked_surplus());
-    workloads.extend(changed.filter_map(|pod| snapshot.workload_of(pod)));
+    let changed =
+        marked_pods(snapshot).filter(|pod| pod.detached.is_some() || pod.is_marked_surplus());
+    let owners = parallel::map(snapshot, &Vec::from_iter(changed), |pod| {
+        snapshot.workload_of(pod)
+    });
+    workloads.extend(owners.into_iter().flatten());
 
-    let overdue = triggers::overdue_pods(view, departures);
     let mut seen = HashSet::default();
-    for workload in workloads.into_iter().filter(|it| seen.insert(&it.meta.uid)) {
-        let observed = Observed::new(view, disruptions, scheduler, workload);
-        surges.add(&observed, &overdue, plan);
-        plan.events.extend(misplacement(&observed, scheduler));
-    }
-    lack::leave_out_plentiful_places(snapshot, departures, &mut surges.lacking_room);
-    plan.changes.extend(recount::unmark(view));
-    plan.changes
-        .extend(retry::unmark(snapshot, &surges.prompted));
-    plan.changes
-        .extend(marked_pods().filter_map(detach::unmark));
-    surges
+    workloads.retain(|it| seen.insert(&it.meta.uid));
+    workloads
 }
 
 /// The verdict on one pod, at the cost of planning its workload alone.
@@ -172,13 +203,20 @@ pub fn verdict_on(
     };
     let scheduler = Scheduler::new(view.snapshot, disruptions);
     let observed = Observed::new(view, disruptions, &scheduler, departure.workload?);
-    surges.add(&observed, &[], &mut Plan::default());
+    let current = record::current_state(&observed);
+    surges.add(&observed, current, &[], &mut Plan::default());
     surges.verdicts.remove(&departure.pod.meta.uid)
 }
 
 impl Surges {
-    fn add(&mut self, observed: &Observed, overdue: &[&Pod], plan: &mut Plan) {
-        let current = match record::current_state(observed) {
+    fn add(
+        &mut self,
+        observed: &Observed,
+        current: Result<State, String>,
+        overdue: &[&Pod],
+        plan: &mut Plan,
+    ) {
+        let current = match current {
             Ok(state) => state,
             Err(obstacle) => {
                 for (_, departure) in observed.to_replace() {

@@ -1,6 +1,6 @@
 //! One workload as it is now: its owners, and its pods with how available each is and whether it leaves.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
 
@@ -17,7 +17,7 @@ use crate::{
         tell,
         view::View,
     },
-    snapshot::{CreateFailure, Pod, Whole, Workload},
+    snapshot::{Budget, CreateFailure, Pod, Whole, Workload},
     time::Moment,
 };
 
@@ -30,6 +30,8 @@ pub struct Observed<'a> {
     /// The active pods, in the order in which they should leave.
     pub pods: Vec<Replica<'a>>,
     pub terminating: Vec<&'a Pod>,
+    /// Once there is a `Surge`, the budgets over any of the workload's ReplicaSets, or over a pod that is to leave.
+    pub budgets: Vec<&'a Budget>,
     /// How the pods that need it can be replaced. `None` if there are none.
     pub choice: Option<Result<Choice, String>>,
 }
@@ -81,8 +83,12 @@ impl<'a> Observed<'a> {
                 .into_iter()
                 .filter(|pod| pod.meta.deleting.is_some())
                 .collect(),
+            budgets: Vec::new(),
             choice: None,
         };
+        if stored.is_some() {
+            observed.budgets = observed.find_budgets();
+        }
         let old_pods = observed.old_pods();
         let moving = scheduler.moving(&old_pods);
         let settings = observed.to_replace().next().map(|(_, it)| &it.settings);
@@ -100,6 +106,19 @@ impl<'a> Observed<'a> {
             }
         }
         observed
+    }
+
+    fn find_budgets(&self) -> Vec<&'a Budget> {
+        let sets = self.family.iter();
+        let one_of_each_set = sets.filter_map(|set| self.attached().find(|it| it.is_of(set)));
+        let leaving = self
+            .pods
+            .iter()
+            .filter(|it| it.departure.is_some() || it.is_detached());
+        let sample = one_of_each_set.chain(leaving);
+        let budgets = sample.flat_map(|it| self.view.snapshot.budgets_of(it.pod));
+        let by_name: BTreeMap<_, _> = budgets.map(|it| (&it.meta.key, it)).collect();
+        by_name.into_values().collect()
     }
 
     pub fn old_pods(&self) -> Vec<&'a Pod> {

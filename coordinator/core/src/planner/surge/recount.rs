@@ -4,7 +4,7 @@
 //! So a wrong count can keep a budget closed for good, and the remedy is a mark on one of its pods.
 //! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/disruption/disruption.go>
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use super::{
     observe::{Observed, count},
@@ -32,7 +32,7 @@ pub struct Recount {
 /// more pods, and must not be marked without end.
 pub fn plan(observed: &Observed, state: &State) -> Recount {
     let mut recount = Recount::default();
-    for budget in budgets(observed).filter(|_| observed.stored.is_some()) {
+    for budget in &observed.budgets {
         let occasion = after_a_failure(observed, state, budget)
             .or_else(|| after_a_step_down(observed, state, budget));
         let Some(occasion) = occasion else { continue };
@@ -62,22 +62,6 @@ pub fn plan(observed: &Observed, state: &State) -> Recount {
         recount.is_owed |= (!is_marked || unobserved(observed) > 0) && !observed.is_too_old(state);
     }
     recount
-}
-
-/// The budgets over any of the workload's ReplicaSets, or over a pod that is to leave.
-fn budgets<'a>(observed: &Observed<'a>) -> impl Iterator<Item = &'a Budget> {
-    let one_of_each_set = observed
-        .family
-        .iter()
-        .filter_map(|set| observed.attached().find(|it| it.is_of(set)));
-    let leaving = observed
-        .pods
-        .iter()
-        .filter(|it| it.departure.is_some() || it.is_detached());
-    let sample = one_of_each_set.chain(leaving);
-    let budgets = sample.flat_map(|it| observed.view.snapshot.budgets_of(it.pod));
-    let by_name: BTreeMap<_, _> = budgets.map(|it| (&it.meta.key, it)).collect();
-    by_name.into_values()
 }
 
 /// To count a detached pod, Kubernetes reads its `Surge`. That fails for up to 30 s after the kind was defined.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -9,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
+    parallel,
     planner::{
-        self, Plan, Request,
+        self, Plan, Request, Step,
         tests::{app::Kind, making_time::cores, world::World},
     },
-    snapshot::{Amount, BudgetRule, PodState, Selector, Service, shared},
+    snapshot::{Amount, BudgetRule, Key, Pod, PodState, Selector, Service, shared},
     time::Moment,
 };
 
@@ -66,11 +68,7 @@ pub fn measure(Size { nodes }: Size) -> Figures {
     let idle_minutes = world.now.after(end.minus(IDLE)).as_secs_f64() / 60.0;
     timed_plan(&mut world);
 
-    let deadline = world.now.plus(NOTICE);
-    for node in (0..nodes / NOTICED).map(node_name) {
-        let spec = json!({"nodeName": node, "cause": "Preemption", "deadline": deadline});
-        world.interrupt(&node, spec);
-    }
+    give_notices(&mut world, nodes);
     let mut stages = vec![("cordon, surge and evict the others", settle(&mut world))];
     replace_pods(&mut world, nodes);
     assert_eq!(
@@ -96,6 +94,14 @@ pub fn measure(Size { nodes }: Size) -> Figures {
     }
 }
 
+fn give_notices(world: &mut World, nodes: usize) {
+    let deadline = world.now.plus(NOTICE);
+    for node in (0..nodes / NOTICED).map(node_name) {
+        let spec = json!({"nodeName": node, "cause": "Preemption", "deadline": deadline});
+        world.interrupt(&node, spec);
+    }
+}
+
 fn node_name(index: usize) -> String {
     format!("node{index:05}")
 }
@@ -110,6 +116,8 @@ fn populate(nodes: usize) -> World {
     world.policy.limits.extra_pods = nodes as u32;
     (0..nodes).for_each(|node| world.add_spot_node(&node_name(node), 64));
     let teams = nodes / NOTICED;
+    // One copy, as in the controller's cache.
+    let requests = Arc::new(cores(1).without("pods"));
     for index in 0..teams * PODS_PER_NODE {
         let name = &*format!("app{index}").leak();
         let homes = (index / PODS_PER_NODE..nodes).step_by(teams).map(node_name);
@@ -117,9 +125,7 @@ fn populate(nodes: usize) -> World {
         let homes: Vec<_> = homes.iter().map(String::as_str).collect();
         let opts_in = (index % PODS_PER_NODE < OPTED_IN_PER_NODE).then_some(("surge", "true"));
         let app = world.put_app(name, Kind::Deployment, &homes, opts_in.as_slice());
-        let requests = cores(1).without("pods");
-        world.apps[app].template.requests = requests.clone().into();
-        let requests = world.apps[app].template.requests.clone();
+        world.apps[app].template.requests = requests.clone();
         for replica in 1..=homes.len() {
             world.edit_pod(&format!("{name}-old{replica}"), |pod| {
                 pod.requests = requests.clone()
@@ -165,23 +171,27 @@ fn settle(world: &mut World) -> Vec<f64> {
         if quiet == QUIET_ROUNDS {
             return times;
         }
-        let (mut begun, mut taken) = (HashSet::new(), BTreeMap::<_, usize>::new());
-        for change in &plan.changes {
-            let taken = taken.entry(change.urgency).or_default();
-            if *taken == PLACES || !begun.insert(&change.sequence) {
-                continue;
-            }
-            *taken += 1;
-            match change.request {
-                Request::Evict(_) => {
-                    let now = Some(world.now);
-                    world.edit_pod(&change.subject.key.name, |pod| pod.meta.deleting = now);
-                }
-                _ => drop(world.write(change)),
-            }
-        }
+        carry_out(world, &plan);
     }
     panic!("the writes never end");
+}
+
+fn carry_out(world: &mut World, plan: &Plan) {
+    let (mut begun, mut taken) = (HashSet::new(), BTreeMap::<_, usize>::new());
+    for change in &plan.changes {
+        let taken = taken.entry(change.urgency).or_default();
+        if *taken == PLACES || !begun.insert(&change.sequence) {
+            continue;
+        }
+        *taken += 1;
+        match change.request {
+            Request::Evict(_) => {
+                let now = Some(world.now);
+                world.edit_pod(&change.subject.key.name, |pod| pod.meta.deleting = now);
+            }
+            _ => drop(world.write(change)),
+        }
+    }
 }
 
 /// Terminating pods go, and each workload gets the pods that it lacks.
@@ -244,4 +254,35 @@ fn count_budgets(world: &mut World) {
         budget.meta.version = world.next_revision();
         world.truth.budgets.put(budget);
     }
+}
+
+#[test]
+fn threads_make_the_same_plans() {
+    let (nodes, mut kinds) = (40, HashSet::new());
+    let mut worlds = [0, parallel::MANY_PODS].map(|bystanders| {
+        let mut world = populate(nodes);
+        for index in 0..bystanders {
+            let mut pod = Pod {
+                state: PodState::Finished,
+                ..Pod::default()
+            };
+            pod.meta.key = Key::new("other", &index.to_string());
+            world.truth.pods.put(pod);
+        }
+        world
+    });
+    for round in 0..12 {
+        let [alone, with_threads] = worlds.each_mut().map(|world| {
+            if round == 1 {
+                give_notices(world, nodes);
+            }
+            let (plan, _) = timed_plan(world);
+            carry_out(world, &plan);
+            kinds.extend(plan.changes.iter().map(|it| it.request.step()));
+            format!("{:?}", (plan.changes, plan.events))
+        });
+        assert_eq!(alone, with_threads);
+    }
+    let expected = [Step::CreatePlaceholder, Step::SaveSurge, Step::SaveStatus];
+    assert!(kinds.is_superset(&expected.into()), "{kinds:?}");
 }
