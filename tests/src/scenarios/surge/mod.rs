@@ -43,6 +43,7 @@ pub fn all() -> Vec<Scenario> {
             .values(with(json!({"controller": {"replicas": 0}}))),
         scenario!(unheard::a_detach_that_its_replica_set_missed_is_replaced).values(no_agents.clone()),
         scenario!(passing_faults::each_is_waited_out).values(no_agents.clone()),
+        scenario!(passing_faults::no_back_off_outlasts_the_surge).values(no_agents.clone()),
         scenario!(time_limits::waves_and_order_yield_to_a_timeout).alone().values(no_agents.clone()),
         scenario!(time_limits::a_sleep_is_part_of_the_reserve).values(no_agents.clone()),
         scenario!(last_pods::a_critical_pod_goes_last_and_none_is_overlooked).values(no_agents.clone()),

@@ -137,3 +137,30 @@ async fn eviction_is_throttled(lab: &Lab, pod: &Value, is_throttling: Sender<()>
     ensure!(calls("delete", 200)? == 0, "it was deleted");
     ensure_no_excuse(lab, &["throttled"])
 }
+
+/// The owner wants more pods, so undoing the surge does not reset the ReplicaSet's back-off.
+pub async fn no_back_off_outlasts_the_surge(lab: &Lab) -> Result<()> {
+    lab.deploy([app("grown").grace_period(2)]).await?;
+    let old = lab.pod("grown").await?;
+    let set = old.text("/metadata/ownerReferences/0/name");
+    lab.refuse_pods(&["grown"], async {
+        lab.scale("deployment", "grown", 2).await?;
+        // As many tries as predrain prompts over a longer notice. They take the pause to its limit of 1,000 s.
+        for attempt in 0..20 {
+            let prompt = json!({"metadata": {"annotations": {"attempt": attempt.to_string()}}});
+            lab.patch("replicaset", set, prompt).await?;
+        }
+        lab.preempt("node1", 12).await?;
+        lab.event("grown", "SurgeAbandoned").await?;
+        // Its going has the ReplicaSet try once more.
+        lab.gone("pod", old.name()).await?;
+        no_surges(lab).await?;
+        let is_refused = async || {
+            ensure!(lab.pods("grown").await?.is_empty(), "a pod was created");
+            Ok(())
+        };
+        stays(secs(2), "the outage goes on", is_refused).await
+    })
+    .await?;
+    lab.moved("grown", 2, "node1").await.map(drop)
+}

@@ -74,7 +74,14 @@ pub async fn a_step_down_that_removes_no_pod_leaves_no_budget_closed(lab: &Lab) 
     ensure_no_excuse(lab, &["switched"])?;
     expects(lab, "cancelled", 2).await?;
     lab.phase(&drain, "Drained").await?;
-    no_surges(lab).await
+    no_surges(lab).await?;
+
+    // A ReplicaSet is prompted for as long as it fails.
+    lab.delete("resourcequota", "full").await?;
+    for name in ["given-up", "reverted"] {
+        active(lab, name, 2).await?;
+    }
+    Ok(())
 }
 
 async fn expects(lab: &Lab, budget: &str, pods: u64) -> Result<Value> {

@@ -102,5 +102,10 @@ pub async fn a_step_that_admission_refuses_strands_nothing(lab: &Lab) -> Result<
         "it was scaled to {:?}",
         scales(lab, "capped")?
     );
-    ensure_no_excuse(lab, &["capped"])
+    ensure_no_excuse(lab, &["capped"])?;
+
+    // A ReplicaSet is prompted for as long as it fails.
+    lab.delete("validatingadmissionpolicybinding", "house-rules")
+        .await?;
+    active(lab, "unwelcome", 1).await.map(drop)
 }

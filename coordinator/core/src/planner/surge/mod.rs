@@ -113,7 +113,7 @@ pub fn plan<'a>(
     lack::leave_out_plentiful_places(snapshot, departures, &mut surges.lacking_room);
     plan.changes.extend(recount::unmark(view));
     plan.changes
-        .extend(retry::unmark(snapshot, &surges.prompted));
+        .extend(retry::follow_up(view, &surges.prompted));
     plan.changes
         .extend(marked_pods(snapshot).filter_map(detach::unmark));
     surges

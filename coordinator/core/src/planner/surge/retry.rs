@@ -3,18 +3,24 @@
 //! By itself it doubles its pause after each failure, so a fault of 45 s would cost 82 s. Any change to it has it try
 //! at once. <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/replicaset/replica_set.go>
 //!
-//! Each prompted try also lengthens that pause, up to 1,000 s, until one succeeds or the surge is undone. If no
-//! controller is running by then, any change to the ReplicaSet, such as an annotation, ends the pause.
+//! Each prompted try also lengthens that pause, up to 1,000 s, and only a success resets it. So a ReplicaSet that still
+//! fails after the surge is prompted further, at the pace that it would have kept by itself. If no controller is running
+//! by then, any change to the ReplicaSet, such as an annotation, ends the pause.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{observe::Observed, recount, state::State};
 use crate::{
     api::Strategy,
-    planner::change::{Change, Request, Urgency},
+    planner::{
+        change::{Change, Request, Urgency},
+        view::View,
+    },
     snapshot::{Snapshot, Tag, Uid, Workload},
     time::Moment,
 };
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(1000);
 
 /// Adds the ReplicaSets that are being prompted to `prompted`.
 pub fn plan(observed: &Observed, state: &State, prompted: &mut BTreeSet<Uid>) -> Vec<Change> {
@@ -52,11 +58,27 @@ pub fn unaware_sets<'a>(
         .filter(|_| !observed.is_too_old(state))
 }
 
-pub fn unmark(snapshot: &Snapshot, prompted: &BTreeSet<Uid>) -> Vec<Change> {
-    let left_over = retried_sets(snapshot).filter(|set| !prompted.contains(&set.meta.uid));
-    left_over
-        .map(|set| Change::new(&set.meta, Request::MarkRetry(None)).at(Urgency::Cleanup))
-        .collect()
+/// Sees to the marked ReplicaSets that no surge prompts any more.
+pub fn follow_up(view: &View, prompted: &BTreeSet<Uid>) -> Vec<Change> {
+    let left_over = retried_sets(view.snapshot).filter(|set| !prompted.contains(&set.meta.uid));
+    let change = |set: &Workload| {
+        let mark = doubling_mark(view, set);
+        (mark.as_deref() != set.retry_mark())
+            .then(|| Change::new(&set.meta, Request::MarkRetry(mark)).at(Urgency::Cleanup))
+    };
+    left_over.filter_map(change).collect()
+}
+
+/// A mark that is new whenever the failure's age has doubled, until the ReplicaSet's own pause would be at its longest.
+fn doubling_mark(view: &View, set: &Workload) -> Option<String> {
+    let since = set.create_failure.as_ref()?.since;
+    let age = view.now.after(since);
+    if age >= LONGEST_PAUSE || view.policy.winding_down {
+        return None;
+    }
+    let next = Duration::from_secs((age.as_secs() + 1).next_power_of_two()).min(LONGEST_PAUSE);
+    view.reached(since.plus(next));
+    Some(format!("again at {} s", next.as_secs()))
 }
 
 pub fn retried_sets(snapshot: &Snapshot) -> impl Iterator<Item = &Workload> {

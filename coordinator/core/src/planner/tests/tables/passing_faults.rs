@@ -1,7 +1,7 @@
 //! Faults that pass, and so must not be taken as final while there is time.
 
 use super::*;
-use crate::planner::{Step, tests::kubernetes::fault::Fault};
+use crate::planner::{Step, surge::retried_sets, tests::kubernetes::fault::Fault};
 
 fn web() -> World {
     World::new(&["n1"], &[SURGE])
@@ -135,6 +135,43 @@ fn a_webhook_outage_costs_its_own_length_and_no_back_off() {
             world.assert_no_trace();
         }
     }
+}
+
+/// Undoing the surge does not reset the back-off, since the owner wants more pods than there are.
+fn grown_in_an_outage(strategy: &str, outage: i64) -> World {
+    let mut world = World::new(&["n1"], &[SURGE, ("strategy", strategy)]);
+    world.webhook_is_down_until = World::at(outage);
+    let mut world = world.after(spot(120), 10);
+    world.apply_replicas(3);
+    world.run_until(outage);
+    world
+}
+
+#[test]
+fn an_outage_that_outlasts_the_surge_costs_at_most_twice_its_length() {
+    for strategy in ["scale", "detach"] {
+        for outage in [100, 130, 300] {
+            let mut world = grown_in_an_outage(strategy, outage);
+            assert_eq!((world.ready_pods(), world.truth.surges.count()), (0, 0));
+            world.run_until(2 * outage + 10);
+            assert_eq!(world.ready_pods(), 3, "{strategy}, {outage} s");
+            world.edit_interruption("notice", |spec| spec.withdrawn = true);
+            world.settle();
+            world.assert_no_trace();
+        }
+    }
+}
+
+#[test]
+fn a_replica_set_is_left_alone_at_its_longest_pause_or_in_a_cleanup() {
+    let marked = |world: &World| retried_sets(&world.truth).count();
+    assert_eq!(marked(&grown_in_an_outage("scale", 1100)), 0);
+
+    let mut world = grown_in_an_outage("scale", 200);
+    (world.webhook_is_down_until, world.policy.winding_down) = (World::at(900), true);
+    assert_eq!(marked(&world), 1);
+    world.settle();
+    assert_eq!(marked(&world), 0);
 }
 
 #[test]
