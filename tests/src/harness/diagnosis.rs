@@ -1,5 +1,6 @@
 //! What to read after a failure.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use anyhow::Result;
@@ -76,6 +77,7 @@ impl Lab {
             )
         });
         section("predrain's writes and forbidden requests", calls.collect())?;
+        section("Pods' readiness, by revision", self.readiness_changes())?;
 
         let node =
             |node: &Value| format!("{} Ready={} {}", node.name(), node.is_ready(), node["spec"]);
@@ -111,5 +113,25 @@ impl Lab {
             }
         }
         Ok(())
+    }
+
+    /// Events do not show a pod that was Ready, or unready, for only a moment.
+    fn readiness_changes(&self) -> Vec<String> {
+        let (changes, mut last) = (self.history.changes(), HashMap::new());
+        let of_pods = changes.iter().filter(|it| it.resource == "pods");
+        let lines = of_pods.filter_map(|change| {
+            let pod = &*change.object;
+            let state = if change.deleted || pod.is_terminating() {
+                "removed"
+            } else if pod.is_ready() {
+                "Ready"
+            } else {
+                "not Ready"
+            };
+            let (at, revision) = (change.at, change.revision);
+            (last.insert(pod.uid(), state) != Some(state))
+                .then(|| format!("{at:.3} {revision} {} is {state}", pod.name()))
+        });
+        lines.collect()
     }
 }
