@@ -13,7 +13,6 @@ use super::{
 };
 use crate::{
     api::settings::Treatment,
-    parallel,
     policy::Policy,
     scheduling::{may_run_on, may_run_on_one_like, tolerates_taint},
     snapshot::{Node, Placement, Pod, Resources, Selector, Snapshot, Toleration, Workload, ZONE},
@@ -21,7 +20,6 @@ use crate::{
 
 /// All of them have to fit on the disk of one node.
 pub const MOST_IMAGES: usize = 100;
-const PODS_AT_A_TIME: usize = 1000;
 
 /// How the keys begin of taints that come and go. A placeholder that tolerated them would hold room on a node that takes no replacement.
 const PASSING_TAINTS: [&str; 10] = [
@@ -206,7 +204,7 @@ fn opted_in<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<(Member<'a>, boo
     let is_covered = |node: &Node| {
         policy.headroom.covers(node) && policy.limits.node_selector.selects(&node.labels)
     };
-    let members_of = |&workload: &&'a Workload| {
+    let members_of = |workload: &'a Workload| {
         let member = |pod| {
             Some(Member {
                 workload,
@@ -226,26 +224,24 @@ fn opted_in<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<(Member<'a>, boo
             (leaves && settings.surge.is_some()).then_some((member, settings.headroom))
         };
         let covered = members.into_iter().filter(|it| is_covered(it.node));
-        Vec::from_iter(covered.filter_map(with_wish))
+        covered.filter_map(with_wish)
     };
-    parallel::map(snapshot, &opted_in_workloads(snapshot, policy), members_of).concat()
+    let workloads = opted_in_workloads(snapshot, policy).into_iter();
+    workloads.flat_map(members_of).collect()
 }
 
 /// Those with any pod that has opted in.
 fn opted_in_workloads<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<&'a Workload> {
     let pods: Vec<_> = snapshot.pods.iter().collect();
-    let opted_in = |pods: &&[&Pod]| {
-        // One owner's pods follow each other by name, and mostly have the same settings.
-        let alike = pods.chunk_by(|a, b| {
-            (&a.controller, &a.annotations, &a.labels) == (&b.controller, &b.annotations, &b.labels)
-        });
-        let pods = alike.map(|pods| pods[0]);
-        let pods = pods.filter(|pod| policy.settings_of(snapshot, pod).surge.is_some());
-        Vec::from_iter(pods.filter_map(|pod| snapshot.workload_of(pod)))
-    };
-    let batches = Vec::from_iter(pods.chunks(PODS_AT_A_TIME));
-    let workloads = parallel::map(snapshot, &batches, opted_in).concat();
-    let by_uid = BTreeMap::from_iter(workloads.into_iter().map(|it| (&it.meta.uid, it)));
+    // One owner's pods are adjacent by name and mostly have the same settings, so read those once for each run.
+    let alike = pods.chunk_by(|a, b| {
+        (&a.controller, &a.annotations, &a.labels) == (&b.controller, &b.annotations, &b.labels)
+    });
+    let workloads = alike
+        .map(|pods| pods[0])
+        .filter(|pod| policy.settings_of(snapshot, pod).surge.is_some())
+        .filter_map(|pod| snapshot.workload_of(pod));
+    let by_uid = BTreeMap::from_iter(workloads.map(|it| (&it.meta.uid, it)));
     by_uid.into_values().collect()
 }
 
