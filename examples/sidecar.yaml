@@ -21,7 +21,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: predrain
-          image: localhost/predrain-sidecar:0.1.0
+          image: localhost/predrain-sidecar:0.3.0
           # A native sidecar: it starts before the app, stops after it, and never keeps a Job alive.
           restartPolicy: Always
           # The app gets the notice as a POST. It answers 202 while it is busy, and 200 when it is ready to go.

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes and signs the images, the chart and the CLI under the repository's owner.
+# A tag such as v0.3.0 publishes and signs the images, the chart and the CLI under the repository's owner.
 name: release
 
 on:

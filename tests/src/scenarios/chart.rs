@@ -95,7 +95,7 @@ async fn typos_are_refused_and_every_option_renders(lab: &Lab) -> Result<()> {
         rendered == render(lab, values).await?,
         "two renders differ, which a GitOps tool would see as drift"
     );
-    let image = format!("localhost/predrain:0.1.0@{digest}");
+    let image = format!("localhost/predrain:{}@{digest}", env!("CARGO_PKG_VERSION"));
     says(
         &rendered,
         &[
