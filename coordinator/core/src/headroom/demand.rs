@@ -7,10 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    pods::{PRIORITY, short_hash},
-    report::Gap,
-};
+use sha2::{Digest, Sha256};
+
+use super::gap::Gap;
 use crate::{
     api::settings::Treatment,
     policy::Policy,
@@ -20,6 +19,8 @@ use crate::{
 
 /// All of them have to fit on the disk of one node.
 pub const MOST_IMAGES: usize = 100;
+/// As in the chart's PriorityClass. The Cluster Autoscaler neither adds nor keeps a node for pods below -10.
+const PLACEHOLDER_PRIORITY: i32 = -9;
 
 /// How the keys begin of taints that come and go. A placeholder that tolerated them would hold room on a node that takes no replacement.
 const PASSING_TAINTS: [&str; 10] = [
@@ -186,11 +187,10 @@ impl Reservation {
         let tolerated = rules.tolerations.iter().map(|it| (&it.key, &it.value));
         let tolerated: Vec<_> = tolerated.collect();
         let selected: Vec<_> = rules.node_selector.equalities().collect();
+        let affinity = &rules.node_affinity;
+        let hash = Sha256::digest(format!("{place} {selected:?} {tolerated:?} {affinity:?}"));
         Self {
-            id: short_hash(&format!(
-                "{place} {selected:?} {tolerated:?} {:?}",
-                rules.node_affinity
-            )),
+            id: hash[..4].iter().map(|it| format!("{it:02x}")).collect(),
             rules: rules.clone(),
             requests: Resources::default(),
             homes: BTreeMap::new(),
@@ -261,7 +261,9 @@ fn why_not(snapshot: &Snapshot, Member { pod, node, .. }: Member, is_wanted: boo
     let is_elsewhere = |other: &Node| other.name() != node.name() && may_run_on(other, rules);
     match () {
         () if !is_wanted => Some(Gap::OptedOut),
-        () if rules.never_preempts || rules.priority <= PRIORITY => Some(Gap::CannotPreempt),
+        () if rules.never_preempts || rules.priority <= PLACEHOLDER_PRIORITY => {
+            Some(Gap::CannotPreempt)
+        }
         () if rules.claims_devices => Some(Gap::Devices),
         () if may_run_on_one_like(node, rules) || snapshot.nodes.iter().any(is_elsewhere) => None,
         () => Some(Gap::Pinned),

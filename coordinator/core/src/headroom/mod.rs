@@ -6,6 +6,7 @@
 //! covered. `planner/headroom.rs` asks for the changes.
 
 mod demand;
+mod gap;
 mod holding;
 mod pods;
 mod report;
@@ -20,8 +21,9 @@ pub(crate) use self::{
     pods::{image_puller, own_pods, placeholder, pulled_images},
 };
 pub use self::{
+    gap::Gap,
     pods::Role,
-    report::{Gap, Report, Uncovered, report},
+    report::{Report, Uncovered, report},
 };
 use crate::snapshot::Snapshot;
 

@@ -8,7 +8,6 @@ use std::{
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::api::resource::Quantity};
 use kube_core::ObjectMeta;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::demand::Reservation;
 use crate::{
@@ -17,9 +16,6 @@ use crate::{
     quantity,
     snapshot::{HOSTNAME, NodeRequirement, Placement, Pod, Snapshot, Tag},
 };
-
-/// The lowest but one for which the Cluster Autoscaler adds and keeps a node. The chart's PriorityClass has the same.
-pub const PRIORITY: i32 = -9;
 
 const COMPONENT: &str = "app.kubernetes.io/component";
 
@@ -253,9 +249,4 @@ fn required_affinity(rules: &Placement) -> Option<core::NodeSelector> {
     Some(core::NodeSelector {
         node_selector_terms: terms.collect(),
     })
-}
-
-pub fn short_hash(text: &str) -> String {
-    let bytes = Sha256::digest(text);
-    bytes.iter().take(4).map(|it| format!("{it:02x}")).collect()
 }

@@ -1,14 +1,12 @@
 //! What the headroom holds, and whom it leaves uncovered. `status`, `check` and the metrics all say this.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::{
     demand::{Demand, MOST_IMAGES, Member},
+    gap::Gap,
     holding::{Holding, Holdings},
     pods::pulled_images,
 };
@@ -39,55 +37,6 @@ pub struct Uncovered {
     pub gap: Gap,
     /// Completes "not covered, as …".
     pub message: String,
-}
-
-/// Why a workload is not covered. The names are public, in a metric.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Gap {
-    OptedOut,
-    CannotPreempt,
-    Devices,
-    Pinned,
-    OverCap,
-    NoRoom,
-    SchedulingRule,
-    NotPulled,
-}
-
-impl Gap {
-    pub const ALL: [Self; 8] = [
-        Self::OptedOut,
-        Self::CannotPreempt,
-        Self::Devices,
-        Self::Pinned,
-        Self::OverCap,
-        Self::NoRoom,
-        Self::SchedulingRule,
-        Self::NotPulled,
-    ];
-
-    fn explained(self, detail: Option<String>) -> (Self, String) {
-        let words = match self {
-            Self::OptedOut => "its predrain.dev/headroom is false",
-            Self::CannotPreempt => "its priority does not let it take a placeholder's place",
-            Self::Devices => "no placeholder can hold the device of a ResourceClaim",
-            Self::Pinned => "it can run on its own node only",
-            Self::OverCap => "headroom.max leaves no room for it",
-            Self::NoRoom => "no room is held for it on another node yet",
-            Self::SchedulingRule => "it could not use the room",
-            Self::NotPulled => "room is held, but an image is not pulled",
-        };
-        (
-            self,
-            detail.map_or(words.into(), |it| format!("{words}: {it}")),
-        )
-    }
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Debug::fmt(self, formatter)
-    }
 }
 
 /// `None` if headroom is off.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-use super::{selector, selects_namespace};
+use super::selectors::{selector, selects_namespace};
 use crate::{
     api::settings::Settings,
     snapshot::{Labels, Namespace, Selector},

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::{
     api::core::v1::LocalObjectReference, apimachinery::pkg::api::resource::Quantity,
 };
-use serde::{Deserialize, Deserializer, de};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
+use super::selectors::node_selector;
 use crate::{
     quantity,
     snapshot::{Node, Resources, Selector},
@@ -92,17 +93,4 @@ impl TryFrom<BTreeMap<String, Value>> for Cap {
         let amounts: Result<_, _> = amounts.into_iter().map(read).collect();
         amounts.map(Self)
     }
-}
-
-/// A label selector, or plain labels as in a pod's `nodeSelector`.
-fn node_selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Selector>, D::Error> {
-    let fields = Option::<Map<_, _>>::deserialize(deserializer)?.unwrap_or_default();
-    let selector = match () {
-        () if fields.is_empty() => return Ok(None),
-        () if fields.values().all(Value::is_string) => json!({"matchLabels": fields}),
-        () => fields.into(),
-    };
-    super::selector(selector)
-        .map(Some)
-        .map_err(de::Error::custom)
 }

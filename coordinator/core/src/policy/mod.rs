@@ -3,19 +3,19 @@
 mod defaults;
 mod headroom;
 mod pods;
+mod selectors;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Deserializer, de};
 
-pub use self::defaults::Rule;
-pub use self::headroom::{Cap, HeadroomOptions, PlaceholderConfig};
+use self::selectors::{selector, selects_namespace};
+pub use self::{defaults::Rule, headroom::HeadroomOptions};
 use crate::{
     api::{Action, Cause},
-    snapshot::{Namespace, Selector, Snapshot},
+    snapshot::{Selector, Snapshot},
     time::HumanDuration,
 };
 
@@ -119,6 +119,7 @@ impl Default for BoostOptions {
 pub struct PoolOptions {
     pub avoid_for: HumanDuration,
 }
+
 /// When a draining node is taken out of the cloud's load balancers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
@@ -168,11 +169,6 @@ impl Policy {
     }
 }
 
-/// A namespace that is not known yet may be one that the selector is meant to leave out.
-fn selects_namespace(selector: &Selector, namespace: Option<&Namespace>) -> bool {
-    namespace.map_or(selector.is_empty(), |it| selector.selects(&it.labels))
-}
-
 /// Reads the overrides by the lower-case names of their causes.
 pub fn causes<'de, D: Deserializer<'de>>(
     deserializer: D,
@@ -190,21 +186,4 @@ pub fn causes<'de, D: Deserializer<'de>>(
         .into_iter()
         .map(by_cause)
         .collect()
-}
-
-fn selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
-    let fields = Option::<serde_json::Map<_, _>>::deserialize(deserializer)?.unwrap_or_default();
-    // `LabelSelector` skips unknown keys, and a selector that lost its terms would select everything.
-    if let Some(key) = fields
-        .keys()
-        .find(|key| !matches!(key.as_str(), "matchLabels" | "matchExpressions"))
-    {
-        return Err(de::Error::unknown_field(
-            key,
-            &["matchLabels", "matchExpressions"],
-        ));
-    }
-    let selector: LabelSelector =
-        serde_json::from_value(fields.into()).map_err(de::Error::custom)?;
-    selector.try_into().map_err(de::Error::custom)
 }
