@@ -1,7 +1,7 @@
 //! Steering new pods away from the spot nodes of a type and zone that the cloud is taking back.
 //!
-//! Each new pod gets a preference. Taints would do too, but cost a write for every node of the pool before the first
-//! replacement could start.
+//! Each new pod gets a preferred node affinity. Taints would work too, but would need a write to every node of the pool
+//! before the first replacement could start.
 
 use std::{
     cmp::Reverse,
@@ -20,10 +20,10 @@ use crate::{
     time::Moment,
 };
 
-/// Each adds terms to every new pod. The latest ones count.
+/// Each pool adds terms to every new pod, so only the most recently interrupted are avoided.
 const MOST_POOLS: usize = 16;
 
-/// The pool that the interruption speaks against, also once its node has gone.
+/// The pool to avoid because of this interruption. The status remembers it after the node has gone.
 pub fn pool_of(snapshot: &Snapshot, policy: &Policy, interruption: &Interruption) -> Option<Pool> {
     let spec = &interruption.spec;
     let action = spec.action.unwrap_or(policy.for_cause(spec.cause).action);
@@ -55,7 +55,7 @@ pub fn failing(snapshot: &Snapshot, policy: &Policy, now: Timestamp) -> BTreeSet
     pools
 }
 
-/// Every node outside the pools meets exactly one term, so the scheduler ranks those as it would have.
+/// Every node outside the pools matches exactly one term, so their ranking among themselves doesn't change.
 pub fn preferences(pools: &BTreeSet<Pool>) -> Vec<core::PreferredSchedulingTerm> {
     let mut zones = BTreeMap::<&str, Vec<&str>>::new();
     for pool in pools {
@@ -101,7 +101,7 @@ pub fn steer(
     pod: &core::Pod,
 ) -> Option<Patch> {
     let (spec, owner) = (pod.spec.as_ref()?, Owner::controlling(&pod.metadata)?);
-    // An operator that predrain does not know might take the change for drift, and make the pod again.
+    // An unknown operator might see the change as drift, and recreate the pod.
     let is_known = snapshot.watches(&owner.api_version, &owner.kind) && &*owner.kind != "DaemonSet";
     if !is_known || spec.node_name.is_some() || !policy.covers(snapshot, namespace) {
         return None;
@@ -117,7 +117,7 @@ pub fn steer(
         return None;
     }
     terms.extend(ours);
-    // Only the node affinity is written, so that fields which are newer than this program stay.
+    // Patch only the node affinity, so that affinity fields that this build doesn't know survive.
     let (path, value) = match spec.affinity {
         Some(_) => (
             &["spec", "affinity", "nodeAffinity"][..],

@@ -26,7 +26,7 @@ pub fn amount(Quantity(text): &Quantity) -> Option<f64> {
     Some(number.parse::<f64>().ok()? * scale)
 }
 
-/// An amount in thousandths, as people write it.
+/// Formats an amount in thousandths as a quantity, such as `500m` or `2Gi`.
 pub fn text(thousandths: i64) -> String {
     let units = [("Gi", 1000 << 30), ("Mi", 1000 << 20), ("", 1000)];
     let exact = units

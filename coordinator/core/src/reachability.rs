@@ -1,15 +1,15 @@
 //! Whether the API server reaches the webhooks. They fail open, so nothing else would tell.
 //!
-//! A probe is a dry run of evicting a pod that does not exist. The API server calls the webhooks before it looks for
-//! the pod, and passes their warnings on, so each leaves a receipt in the answer.
+//! A probe is a dry-run eviction of a pod that does not exist. The API server calls the webhooks before it looks up the
+//! pod, and returns their warnings, so each webhook can confirm in the response that it was called.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use serde::Serialize;
 
-/// One miss can be a replica that restarts. Two among so many are a fault, also if only one replica has it.
-const REMEMBERED: usize = 5;
-const MISSES_OF_A_FAULT: usize = 2;
+/// One miss may be a replica restarting. Two in five probes are a fault, even if only one replica is affected.
+const PROBES_KEPT: usize = 5;
+const FAILURE_THRESHOLD: usize = 2;
 
 /// One of the two webhook configurations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -57,7 +57,7 @@ pub fn marked(mark: &str) -> BTreeSet<Webhook> {
 pub enum Outcome {
     Reached,
     Missed,
-    /// The probe may have been stopped before the webhook's turn.
+    /// The request may have been rejected before the webhook was called.
     Unknown,
 }
 
@@ -69,7 +69,7 @@ impl Outcome {
         let receipt = webhook.receipt();
         match status {
             _ if warnings.iter().any(|it| it.contains(&receipt)) => Self::Reached,
-            // It has got as far as looking for the pod.
+            // The request passed admission, so the webhook should have been called.
             200..300 | 404 => Self::Missed,
             _ => Self::Unknown,
         }
@@ -91,19 +91,19 @@ pub struct Record {
 }
 
 impl Record {
-    /// Says whether the outcome goes against the verdict, so that the next probe should follow soon.
+    /// Returns whether the result contradicts `is_unreachable`, in which case the next probe should follow soon.
     pub fn note(&mut self, outcome: Outcome) -> bool {
         if outcome == Outcome::Unknown {
             return false;
         }
         let is_miss = outcome == Outcome::Missed;
         self.misses.push_front(is_miss);
-        self.misses.truncate(REMEMBERED);
+        self.misses.truncate(PROBES_KEPT);
         is_miss != self.is_unreachable()
     }
 
     pub fn is_unreachable(&self) -> bool {
-        self.misses.iter().filter(|it| **it).count() >= MISSES_OF_A_FAULT
+        self.misses.iter().filter(|it| **it).count() >= FAILURE_THRESHOLD
     }
 }
 
@@ -172,7 +172,7 @@ mod tests {
             for outcome in past {
                 record.note(outcome);
             }
-            prop_assert!((0..REMEMBERED).any(|_| !record.note(lasting)));
+            prop_assert!((0..PROBES_KEPT).any(|_| !record.note(lasting)));
             prop_assert_eq!(record.is_unreachable(), lasting == Missed);
             prop_assert!(!record.note(lasting));
         }

@@ -13,17 +13,17 @@ use super::gap::Gap;
 use crate::{
     api::settings::Treatment,
     policy::Policy,
-    scheduling::{may_run_on, may_run_on_one_like, tolerates_taint},
+    scheduling::{may_run_on, selects_new_node_like, tolerates_taint},
     snapshot::{Node, Placement, Pod, Resources, Selector, Snapshot, Toleration, Workload, ZONE},
 };
 
-/// All of them have to fit on the disk of one node.
+/// Limits a reservation's pre-pulled images, which all have to fit on one node's disk.
 pub const MOST_IMAGES: usize = 100;
 /// As in the chart's PriorityClass. The Cluster Autoscaler neither adds nor keeps a node for pods below -10.
 const PLACEHOLDER_PRIORITY: i32 = -9;
 
-/// How the keys begin of taints that come and go. A placeholder that tolerated them would hold room on a node that takes no replacement.
-const PASSING_TAINTS: [&str; 10] = [
+/// Key prefixes of temporary taints. A placeholder that tolerated them could sit on a node that takes no replacements.
+const TEMPORARY_TAINTS: [&str; 10] = [
     "node.kubernetes.io/unschedulable",
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
@@ -36,10 +36,10 @@ const PASSING_TAINTS: [&str; 10] = [
     "ToBeDeletedByClusterAutoscaler",
 ];
 
-/// Room for the pods of one node, out of several whose pods have the same choice of nodes.
+/// Room for one node's worth of pods, shared by several nodes whose pods can run in the same places.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
-    /// Stays the same while it grows and shrinks.
+    /// Doesn't change when the reservation is resized.
     pub id: String,
     /// The nodes that suit all of its pods.
     pub rules: Arc<Placement>,
@@ -50,7 +50,7 @@ pub struct Reservation {
 }
 
 #[derive(Clone, Copy)]
-pub struct Member<'a> {
+pub struct OptedInPod<'a> {
     pub workload: &'a Workload,
     pub pod: &'a Pod,
     pub node: &'a Node,
@@ -60,48 +60,48 @@ pub struct Member<'a> {
 pub struct Demand<'a> {
     pub reservations: Vec<Reservation>,
     /// The pods of each reservation, in the same order.
-    pub(super) members: Vec<Vec<Member<'a>>>,
-    pub(super) left_out: Vec<(Member<'a>, Gap)>,
+    pub(super) members: Vec<Vec<OptedInPod<'a>>>,
+    pub(super) excluded: Vec<(OptedInPod<'a>, Gap)>,
 }
 
-/// Pods that have the same choice of nodes.
+/// Pods that can run on the same nodes.
 #[derive(Default)]
-struct Class<'a> {
-    /// What all of their selectors ask for together.
+struct PodGroup<'a> {
+    /// All their node selectors, ANDed.
     selector: Selector,
-    by_node: BTreeMap<&'a str, Vec<Member<'a>>>,
+    by_node: BTreeMap<&'a str, Vec<OptedInPod<'a>>>,
 }
 
 impl<'a> Demand<'a> {
     pub fn new(snapshot: &'a Snapshot, policy: &Policy) -> Self {
         let mut demand = Self::default();
-        let mut classes = BTreeMap::<_, Class>::new();
+        let mut groups = BTreeMap::<_, PodGroup>::new();
         let mut selected = BTreeMap::<Selector, Arc<[bool]>>::new();
-        for (member, is_wanted) in opted_in(snapshot, policy) {
-            if let Some(gap) = why_not(snapshot, member, is_wanted) {
-                demand.left_out.push((member, gap));
+        for (member, wants_headroom) in opted_in(snapshot, policy) {
+            if let Some(gap) = exclusion_reason(snapshot, member, wants_headroom) {
+                demand.excluded.push((member, gap));
                 continue;
             }
-            // Selectors that differ only in words, such as by naming the operating system, must not cost twice.
+            // Group by the nodes selected, so that equivalent selectors (one may add the OS) share a reservation.
             let selector = selector_of(member);
             let select = || snapshot.nodes.iter().map(|it| selector.selects(&it.labels));
             let nodes = selected.entry(selector.clone());
             let nodes = nodes.or_insert_with(|| select().collect()).clone();
             let affinity = &member.pod.placement.node_affinity;
-            let class = classes.entry((tolerations_of(member), affinity, nodes));
-            let class = class.or_default();
-            class.selector.and(&selector);
-            let on_node = class.by_node.entry(member.node.name()).or_default();
+            let group = groups.entry((tolerations_of(member), affinity, nodes));
+            let group = group.or_default();
+            group.selector.and(&selector);
+            let on_node = group.by_node.entry(member.node.name()).or_default();
             on_node.push(member);
         }
-        for ((tolerations, affinity, _), class) in classes {
+        for ((tolerations, affinity, _), group) in groups {
             let rules = Placement {
                 tolerations: tolerations.into(),
-                node_selector: class.selector,
+                node_selector: group.selector,
                 node_affinity: affinity.clone(),
                 ..Placement::default()
             };
-            demand.reserve_for(snapshot, policy, &rules.into(), class.by_node.into_values());
+            demand.reserve_for(snapshot, policy, &rules.into(), group.by_node.into_values());
         }
         demand
     }
@@ -111,10 +111,10 @@ impl<'a> Demand<'a> {
         snapshot: &Snapshot,
         policy: &Policy,
         rules: &Arc<Placement>,
-        nodes: impl Iterator<Item = Vec<Member<'a>>>,
+        nodes: impl Iterator<Item = Vec<OptedInPod<'a>>>,
     ) {
         let first = self.reservations.len();
-        // For each reservation of the class, a node on which it would fit.
+        // For each of the group's reservations, the capacity of a node that it fits on.
         let mut capacities: Vec<Resources> = Vec::new();
         let mut nodes: Vec<_> = nodes.collect();
         nodes.sort_by_cached_key(|members| Reverse(sum(members)));
@@ -122,40 +122,44 @@ impl<'a> Demand<'a> {
             let Some(node) = members.first().map(|it| it.node) else {
                 continue;
             };
-            // A node with many cores and one with much memory may add up to a node that does not exist.
+            // Merging a CPU-heavy node's pods with a memory-heavy node's could give a placeholder that fits nowhere.
             let (needs, own_capacity) = (sum(&members), LazyCell::new(|| capacity(snapshot, node)));
             let mut known = self.reservations[first..].iter().zip(&capacities);
             let found = known.position(|(reservation, capacity)| {
                 let both = reservation.requests.at_least(&needs);
                 both == reservation.requests || both.fits(capacity) || both.fits(&own_capacity)
             });
-            let place = found.unwrap_or_else(|| {
+            let index = found.unwrap_or_else(|| {
                 self.reservations
                     .push(Reservation::empty(rules, capacities.len()));
                 self.members.push(Vec::new());
                 capacities.push(own_capacity.clone());
                 capacities.len() - 1
             });
-            // Under a cap, small pods first cover the most workloads.
+            // Add small pods first, so that a cap leaves the fewest workloads uncovered.
             members.sort_by_key(|it| &it.pod.requests);
             for member in members {
-                self.admit(policy, first + place, member);
+                self.add_pod(policy, first + index, member);
             }
-            if !self.reservations[first + place]
+            if !self.reservations[first + index]
                 .requests
-                .fits(&capacities[place])
+                .fits(&capacities[index])
             {
-                capacities[place] = own_capacity.clone();
+                capacities[index] = own_capacity.clone();
             }
         }
         self.reservations.retain(|it| !it.homes.is_empty());
         self.members.retain(|it| !it.is_empty());
     }
 
-    fn admit(&mut self, policy: &Policy, index: usize, member: Member<'a>) {
-        let (options, home) = (&policy.headroom, &member.node.meta.key.name);
+    fn add_pod(&mut self, policy: &Policy, index: usize, member: OptedInPod<'a>) {
+        let (options, node_name) = (&policy.headroom, &member.node.meta.key.name);
         let reservation = &self.reservations[index];
-        let mut on_node = reservation.homes.get(home).cloned().unwrap_or_default();
+        let mut on_node = reservation
+            .homes
+            .get(node_name)
+            .cloned()
+            .unwrap_or_default();
         on_node.add(&member.pod.requests.without("pods"));
         let requests = reservation.requests.at_least(&on_node);
         if requests != reservation.requests {
@@ -166,12 +170,12 @@ impl<'a> Demand<'a> {
                 .filter(|it| it.id != reservation.id);
             others.for_each(|other| total.add(&other.requests));
             if !options.max.allows(&total.times(options.nodes)) {
-                return self.left_out.push((member, Gap::OverCap));
+                return self.excluded.push((member, Gap::OverCap));
             }
         }
         let reservation = &mut self.reservations[index];
         reservation.requests = requests;
-        reservation.homes.insert(home.clone(), on_node);
+        reservation.homes.insert(node_name.clone(), on_node);
         for image in member.pod.containers.images().filter(|_| options.pre_pull) {
             reservation.images.insert(image.clone());
             if reservation.images.len() > MOST_IMAGES {
@@ -183,12 +187,12 @@ impl<'a> Demand<'a> {
 }
 
 impl Reservation {
-    fn empty(rules: &Arc<Placement>, place: usize) -> Self {
+    fn empty(rules: &Arc<Placement>, index: usize) -> Self {
         let tolerated = rules.tolerations.iter().map(|it| (&it.key, &it.value));
         let tolerated: Vec<_> = tolerated.collect();
         let selected: Vec<_> = rules.node_selector.equalities().collect();
         let affinity = &rules.node_affinity;
-        let hash = Sha256::digest(format!("{place} {selected:?} {tolerated:?} {affinity:?}"));
+        let hash = Sha256::digest(format!("{index} {selected:?} {tolerated:?} {affinity:?}"));
         Self {
             id: hash[..4].iter().map(|it| format!("{it:02x}")).collect(),
             rules: rules.clone(),
@@ -200,13 +204,13 @@ impl Reservation {
 }
 
 /// The opted-in pods of the covered nodes, and whether each wants headroom.
-fn opted_in<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<(Member<'a>, bool)> {
+fn opted_in<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<(OptedInPod<'a>, bool)> {
     let is_covered = |node: &Node| {
         policy.headroom.covers(node) && policy.limits.node_selector.selects(&node.labels)
     };
     let members_of = |workload: &'a Workload| {
         let member = |pod| {
-            Some(Member {
+            Some(OptedInPod {
                 workload,
                 pod,
                 node: snapshot.node_of(pod)?,
@@ -215,22 +219,22 @@ fn opted_in<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<(Member<'a>, boo
         let pods = snapshot.pods_of(workload).into_iter();
         let pods = pods.filter(|it| it.is_active() && !it.is_controlled_by("DaemonSet"));
         let mut members: Vec<_> = pods.filter_map(member).collect();
-        // The extra pods of a rollout or a surge stand for pods that are about to go.
+        // Don't count a rollout's or a surge's extra pods: they replace pods that are about to go.
         members.sort_by_key(|it| (it.pod.meta.created, &it.pod.meta.key));
-        members.truncate(own_replicas(snapshot, workload));
-        let with_wish = |member: Member<'a>| {
+        members.truncate(replicas_before_surge(snapshot, workload));
+        let with_opt_in = |member: OptedInPod<'a>| {
             let settings = policy.settings_of(snapshot, member.pod);
             let leaves = policy.treatment(member.pod, &settings) == Treatment::Evict;
             (leaves && settings.surge.is_some()).then_some((member, settings.headroom))
         };
         let covered = members.into_iter().filter(|it| is_covered(it.node));
-        covered.filter_map(with_wish)
+        covered.filter_map(with_opt_in)
     };
     let workloads = opted_in_workloads(snapshot, policy).into_iter();
     workloads.flat_map(members_of).collect()
 }
 
-/// Those with any pod that has opted in.
+/// The workloads with at least one opted-in pod.
 fn opted_in_workloads<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<&'a Workload> {
     let pods: Vec<_> = snapshot.pods.iter().collect();
     // One owner's pods are adjacent by name and mostly have the same settings, so read those once for each run.
@@ -245,7 +249,7 @@ fn opted_in_workloads<'a>(snapshot: &'a Snapshot, policy: &Policy) -> Vec<&'a Wo
     by_uid.into_values().collect()
 }
 
-fn own_replicas(snapshot: &Snapshot, workload: &Workload) -> usize {
+fn replicas_before_surge(snapshot: &Snapshot, workload: &Workload) -> usize {
     let raised = snapshot
         .surge_of(workload)
         .and_then(|it| it.spec.scale.as_ref());
@@ -256,22 +260,28 @@ fn own_replicas(snapshot: &Snapshot, workload: &Workload) -> usize {
     }
 }
 
-fn why_not(snapshot: &Snapshot, Member { pod, node, .. }: Member, is_wanted: bool) -> Option<Gap> {
+fn exclusion_reason(
+    snapshot: &Snapshot,
+    OptedInPod { pod, node, .. }: OptedInPod,
+    wants_headroom: bool,
+) -> Option<Gap> {
     let rules = &pod.placement;
     let is_elsewhere = |other: &Node| other.name() != node.name() && may_run_on(other, rules);
-    match () {
-        () if !is_wanted => Some(Gap::OptedOut),
-        () if rules.never_preempts || rules.priority <= PLACEHOLDER_PRIORITY => {
-            Some(Gap::CannotPreempt)
-        }
-        () if rules.claims_devices => Some(Gap::Devices),
-        () if may_run_on_one_like(node, rules) || snapshot.nodes.iter().any(is_elsewhere) => None,
-        () => Some(Gap::Pinned),
+    if !wants_headroom {
+        Some(Gap::OptedOut)
+    } else if rules.never_preempts || rules.priority <= PLACEHOLDER_PRIORITY {
+        Some(Gap::CannotPreempt)
+    } else if rules.claims_devices {
+        Some(Gap::Devices)
+    } else {
+        let can_move =
+            selects_new_node_like(node, rules) || snapshot.nodes.iter().any(is_elsewhere);
+        (!can_move).then_some(Gap::Pinned)
     }
 }
 
-/// A volume is taken to be bound to its zone, as the clouds' disks are.
-fn selector_of(Member { pod, node, .. }: Member) -> Selector {
+/// Pins a pod with a PersistentVolumeClaim to its zone, since cloud disks are zonal.
+fn selector_of(OptedInPod { pod, node, .. }: OptedInPod) -> Selector {
     let mut selector = pod.placement.node_selector.clone();
     if let Some(zone) = node.labels.get(ZONE).filter(|_| !pod.claims.is_empty()) {
         selector.and(&Selector::equal_to(&[(ZONE.into(), zone.into())].into()));
@@ -279,14 +289,14 @@ fn selector_of(Member { pod, node, .. }: Member) -> Selector {
     selector
 }
 
-/// Just what it takes to run on a node like the pod's own.
-fn tolerations_of(Member { pod, node, .. }: Member) -> Vec<Toleration> {
-    let lasting = node.taints.iter().filter(|taint| {
+/// Only the tolerations that the pod needs on its current node, so that unused ones don't split a group.
+fn tolerations_of(OptedInPod { pod, node, .. }: OptedInPod) -> Vec<Toleration> {
+    let permanent = node.taints.iter().filter(|taint| {
         taint.effect != "PreferNoSchedule"
-            && !PASSING_TAINTS.iter().any(|it| taint.key.starts_with(it))
+            && !TEMPORARY_TAINTS.iter().any(|it| taint.key.starts_with(it))
             && tolerates_taint(&pod.placement, taint)
     });
-    let tolerations = lasting.map(|taint| Toleration {
+    let tolerations = permanent.map(|taint| Toleration {
         key: taint.key.as_str().into(),
         effect: taint.effect.as_str().into(),
         value: Some(taint.value.as_deref().unwrap_or_default().into()),
@@ -294,11 +304,11 @@ fn tolerations_of(Member { pod, node, .. }: Member) -> Vec<Toleration> {
     BTreeSet::from_iter(tolerations).into_iter().collect()
 }
 
-fn sum(members: &[Member]) -> Resources {
+fn sum(members: &[OptedInPod]) -> Resources {
     Resources::sum(members.iter().map(|it| &*it.pod.requests)).without("pods")
 }
 
-/// What a new node like this one would have for other pods than its DaemonSets'.
+/// What a new node like this one would have left after its DaemonSet and static pods.
 fn capacity(snapshot: &Snapshot, node: &Node) -> Resources {
     let pods = snapshot.pods_on(node);
     let fixed =

@@ -29,7 +29,7 @@ impl Gap {
         Self::NotPulled,
     ];
 
-    pub(super) fn explained(self, detail: Option<String>) -> (Self, String) {
+    pub(super) fn with_message(self, detail: Option<String>) -> (Self, String) {
         let words = match self {
             Self::OptedOut => "its predrain.dev/headroom is false",
             Self::CannotPreempt => "its priority does not let it take a placeholder's place",

@@ -1,4 +1,4 @@
-//! Which placeholder holds which reservation, how many are missing, and which are of no use.
+//! Matches placeholders to reservations, and finds those that are missing or useless.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::{
     snapshot::{Node, Pod, PodState, Resources, Snapshot},
 };
 
-/// A placeholder up to a tenth too large is left as it is.
+/// A placeholder up to 10% too large isn't worth replacing.
 const SLACK_DIVISOR: i64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,13 +27,13 @@ pub enum Misfit {
 pub struct Holdings<'a> {
     /// In the order of the reservations.
     pub all: Vec<Holding<'a>>,
-    /// The placeholders that belong to none.
+    /// The placeholders that match no reservation.
     pub strays: Vec<(&'a Pod, Misfit)>,
 }
 
 pub struct Holding<'a> {
     pub reservation: &'a Reservation,
-    /// One on each node. Those that share no node with its pods come first, and the oldest before others.
+    /// At most one per node. Those on nodes without covered pods come first, then the oldest.
     pub placed: Vec<(&'a Pod, &'a Node)>,
     pub pending: Vec<&'a Pod>,
 }
@@ -50,22 +50,18 @@ impl<'a> Holdings<'a> {
             strays: Vec::new(),
         };
         let mut placeholders = own_pods(snapshot, policy, Role::Placeholder);
-        // Of two on one node, the larger counts.
+        // Largest first, so that the larger of two on one node is kept.
         placeholders.sort_by(|a, b| b.requests.cmp(&a.requests));
         for pod in placeholders {
             if let Err(misfit) = holdings.assign(snapshot, pod) {
                 holdings.strays.push((pod, misfit));
             }
         }
-        for Holding {
-            reservation,
-            placed,
-            ..
-        } in &mut holdings.all
-        {
-            placed.sort_by_key(|(pod, node)| {
-                let is_home = reservation.homes.contains_key(node.name());
-                (is_home, pod.meta.created, &pod.meta.key)
+        for holding in &mut holdings.all {
+            let reservation = holding.reservation;
+            holding.placed.sort_by_key(|(pod, node)| {
+                let has_covered_pods = reservation.homes.contains_key(node.name());
+                (has_covered_pods, pod.meta.created, &pod.meta.key)
             });
         }
         holdings
@@ -75,8 +71,8 @@ impl<'a> Holdings<'a> {
         if pod.state == PodState::Finished {
             return Err(Misfit::Useless);
         }
-        let is_its = |it: &Holding| Some(&*it.reservation.id) == reservation_id(pod);
-        let own = self.all.iter().position(is_its);
+        let has_its_id = |it: &Holding| Some(&*it.reservation.id) == reservation_id(pod);
+        let own = self.all.iter().position(has_its_id);
         if pod.node.is_none() {
             let holding = &mut self.all[own.ok_or(Misfit::Useless)?];
             holding.pending.push(pod);
@@ -93,9 +89,9 @@ impl<'a> Holdings<'a> {
                 .iter()
                 .all(|(_, taken)| taken.name() != node.name())
         };
-        // A reservation gets a new id when its selector changes, and can go on with the placeholders that it had.
-        let heir = || self.all.iter().position(|it| suits(it) && is_free(it));
-        let holding = own.or_else(heir).ok_or(Misfit::Unneeded)?;
+        // A reservation's id changes with its selector, so let it adopt placeholders whose id is gone.
+        let successor = || self.all.iter().position(|it| suits(it) && is_free(it));
+        let holding = own.or_else(successor).ok_or(Misfit::Unneeded)?;
         let holding = &mut self.all[holding];
         if !suits(holding) || !is_free(holding) {
             return Err(Misfit::Useless);
@@ -111,24 +107,23 @@ impl Holding<'_> {
         let has_slack = |(name, amount): (&str, i64)| {
             amount - wanted.get(name) > wanted.get(name) / SLACK_DIVISOR
         };
-        match () {
-            () if !wanted.fits(&held) => Some(Misfit::TooSmall),
-            () if held.iter().any(has_slack) => Some(Misfit::TooLarge),
-            () => None,
+        if !wanted.fits(&held) {
+            return Some(Misfit::TooSmall);
         }
+        held.iter().any(has_slack).then_some(Misfit::TooLarge)
     }
 
-    /// How many copies it takes to lose any `nodes` nodes, given the nodes that hold one now. Room on the node that goes is
-    /// worthless, so each copy that shares a node with covered pods needs another. One that is yet to be placed is taken
-    /// to find a node without any.
+    /// How many copies it takes to survive losing any `nodes` nodes, given the nodes that hold one now. A copy is lost
+    /// with its node, so each that shares a node with covered pods needs a second. Assumes that a Pending copy will
+    /// land on a node without covered pods.
     pub fn copies_needed<'n>(
         &self,
         nodes: usize,
         holders: impl Iterator<Item = &'n Node>,
     ) -> usize {
-        let (shared, clear): (Vec<_>, Vec<_>) =
+        let (shared, unshared): (Vec<_>, Vec<_>) =
             holders.partition(|it| self.reservation.homes.contains_key(it.name()));
-        match clear.len() >= nodes {
+        match unshared.len() >= nodes {
             true => nodes,
             false => nodes + shared.len().min(nodes),
         }
@@ -148,7 +143,7 @@ impl Holding<'_> {
         may_run_on(node, &self.reservation.rules) && self.reservation.requests.fits(&free)
     }
 
-    /// The nodes on which a copy would be worth least.
+    /// The nodes whose covered pods request the most, which are the worst places for a copy.
     pub fn fullest_homes(&self, most: usize) -> BTreeSet<&str> {
         let mut homes: Vec<_> = self.reservation.homes.iter().collect();
         homes.sort_by(|a, b| b.1.cmp(a.1));

@@ -1,9 +1,9 @@
-//! Room that is held so that the opted-in pods of any spot node fit elsewhere at once.
+//! Spare capacity, reserved so that the opted-in pods of any one spot node can be rescheduled at once.
 //!
-//! Pods that can run on the same nodes share a `Reservation`, as large as their requests on the node that has most of
-//! them. A placeholder holds one copy of it, in one piece on one node, so that few nodes have to pull the images.
-//! `demand.rs` sizes the reservations, `holding.rs` matches the placeholders to them, and `report.rs` says who is
-//! covered. `planner/headroom.rs` asks for the changes.
+//! Pods that can run on the same nodes share a `Reservation`, sized for the node on which they request the most. Each
+//! placeholder pod holds one whole copy of it on one node, so that few nodes have to pull the images. `demand.rs` sizes
+//! the reservations, `holding.rs` matches the placeholders to them, and `report.rs` says who is covered.
+//! `planner/headroom.rs` asks for the changes.
 
 mod demand;
 mod gap;
@@ -27,7 +27,7 @@ pub use self::{
 };
 use crate::snapshot::Snapshot;
 
-/// How long a sizing or a report is good for. Either reads every pod, so a large cluster has them less often.
+/// How long to reuse a sizing or a report. Each reads every pod, so a large cluster computes them less often.
 pub fn interval(snapshot: &Snapshot) -> Duration {
     Duration::from_secs(2) + Duration::from_millis(snapshot.pods.count() as u64)
 }

@@ -1,4 +1,4 @@
-//! The two kinds of pod that predrain makes itself. The chart's admission policy lets it make no other.
+//! The two kinds of pod that predrain creates. The chart's admission policy forbids any other.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -40,11 +40,12 @@ impl Role {
     }
 }
 
-/// Those that are not being deleted. Anyone can copy their labels, so only the release's namespace counts.
+/// predrain's pods of this role, except terminating ones. Anyone can copy the labels, so only the release's namespace
+/// counts.
 pub fn own_pods<'a>(snapshot: &'a Snapshot, policy: &Policy, role: Role) -> Vec<&'a Pod> {
-    let lowly = snapshot.pods.tagged(Tag::NegativePriority);
+    let candidates = snapshot.pods.tagged(Tag::NegativePriority);
     let namespace = &policy.headroom.placeholder.namespace;
-    lowly
+    candidates
         .filter(|pod| pod.namespace() == namespace && pod.meta.deleting.is_none())
         .filter(|pod| Role::of(pod) == Some(role))
         .collect()
@@ -60,7 +61,7 @@ pub fn pulled_images(placeholder: &Pod) -> BTreeSet<&str> {
     mark.unwrap_or_default().split_whitespace().collect()
 }
 
-/// It requests the room, and runs the sidecar, which idles.
+/// A pod that requests the reservation's resources and runs an idle sidecar.
 pub fn placeholder(
     policy: &Policy,
     name: String,
@@ -73,7 +74,8 @@ pub fn placeholder(
     let mut requests: BTreeMap<_, _> = amounts
         .map(|(name, it)| (name.to_owned(), Quantity(quantity::text(it))))
         .collect();
-    // Only these three may be requested without an equal limit. Each is stated, or a LimitRange would fill it in.
+    // Other resources need a limit equal to the request. Always request these three, or a LimitRange would default
+    // them.
     let mut limits = requests.clone();
     for name in ["cpu", "memory", "ephemeral-storage"] {
         limits.remove(name);
@@ -104,7 +106,7 @@ pub fn placeholder(
             .map(|(key, value)| (key.into(), value.into()))
             .collect(),
     );
-    // Copies from before the reservation had its present id count too.
+    // Also keep away from copies that still carry an earlier id of the reservation.
     let ids = copies
         .iter()
         .filter_map(|it| reservation_id(it))
@@ -113,7 +115,7 @@ pub fn placeholder(
         "matchLabels": {COMPONENT: Role::Placeholder.component()},
         "matchExpressions": [{"key": marks::RESERVATION, "operator": "In", "values": BTreeSet::from_iter(ids)}],
     });
-    let apart = core::PodAffinityTerm {
+    let one_per_node = core::PodAffinityTerm {
         label_selector: serde_json::from_value(copies).ok(),
         topology_key: HOSTNAME.into(),
         ..Default::default()
@@ -124,7 +126,7 @@ pub fn placeholder(
             preferred_during_scheduling_ignored_during_execution: Some(preferences),
         }),
         pod_anti_affinity: Some(core::PodAntiAffinity {
-            required_during_scheduling_ignored_during_execution: Some(vec![apart]),
+            required_during_scheduling_ignored_during_execution: Some(vec![one_per_node]),
             preferred_during_scheduling_ignored_during_execution: None,
         }),
         pod_affinity: None,
@@ -132,8 +134,8 @@ pub fn placeholder(
     pod
 }
 
-/// The kubelet pulls each image, and then fails to start it: the runtime puts a device at that path, whatever the image
-/// has there. A program of ours in its place would need an `emptyDir`, at which `kubectl drain` stops.
+/// A pod that pulls the images without running them: its command is `/dev/null`, which the runtime always makes a
+/// device. Running a no-op program of ours would need an `emptyDir`, which blocks `kubectl drain`.
 pub fn image_puller(
     policy: &Policy,
     name: String,
@@ -229,7 +231,7 @@ fn container(name: String, image: &str) -> core::Container {
 }
 
 fn required_affinity(rules: &Placement) -> Option<core::NodeSelector> {
-    let written = |term: &[NodeRequirement], are_labels: bool| {
+    let requirements = |term: &[NodeRequirement], are_labels: bool| {
         let of_kind = term.iter().filter(|it| it.label.is_some() == are_labels);
         let rules = of_kind.map(|it| core::NodeSelectorRequirement {
             key: it.label.as_deref().unwrap_or("metadata.name").into(),
@@ -243,8 +245,8 @@ fn required_affinity(rules: &Placement) -> Option<core::NodeSelector> {
         .as_ref()?
         .iter()
         .map(|term| core::NodeSelectorTerm {
-            match_expressions: written(term, true),
-            match_fields: written(term, false),
+            match_expressions: requirements(term, true),
+            match_fields: requirements(term, false),
         });
     Some(core::NodeSelector {
         node_selector_terms: terms.collect(),

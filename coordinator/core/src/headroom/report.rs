@@ -1,11 +1,11 @@
-//! What the headroom holds, and whom it leaves uncovered. `status`, `check` and the metrics all say this.
+//! How much headroom is held, and which workloads it doesn't cover. Shared by `status`, `check` and the metrics.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::{
-    demand::{Demand, MOST_IMAGES, Member},
+    demand::{Demand, MOST_IMAGES, OptedInPod},
     gap::Gap,
     holding::{Holding, Holdings},
     pods::pulled_images,
@@ -18,12 +18,12 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub struct Report {
-    /// By the placeholders that have a node.
+    /// The requests of the scheduled placeholders.
     pub held: Resources,
     pub wanted: Resources,
     /// The nodes that it is held on.
     pub nodes: Vec<String>,
-    /// How many workloads.
+    /// The number of covered workloads.
     pub covered: usize,
     pub uncovered: Vec<Uncovered>,
 }
@@ -56,14 +56,14 @@ pub fn report(snapshot: &Snapshot, policy: &Policy) -> Option<Report> {
     report.nodes.dedup();
 
     let mut workloads = BTreeMap::new();
-    let key = |member: &Member| {
+    let key = |member: &OptedInPod| {
         (
             member.workload.meta.key.clone(),
             member.workload.kind().to_owned(),
         )
     };
-    for (member, gap) in &demand.left_out {
-        workloads.insert(key(member), Some(gap.explained(None)));
+    for (member, gap) in &demand.excluded {
+        workloads.insert(key(member), Some(gap.with_message(None)));
     }
     for (holding, members) in holdings.all.iter().zip(&demand.members) {
         let copies = holding.copies_needed(options.nodes, holding.placed.iter().map(|it| it.1));
@@ -72,11 +72,11 @@ pub fn report(snapshot: &Snapshot, policy: &Policy) -> Option<Report> {
             .add(&holding.reservation.requests.times(copies));
         let mut one_more = report.held.clone();
         one_more.add(&holding.reservation.requests);
-        let mut pods_by_home = BTreeMap::new();
+        let mut pods_by_node = BTreeMap::new();
         for member in members {
-            *pods_by_home.entry(member.node.name()).or_default() += 1;
+            *pods_by_node.entry(member.node.name()).or_default() += 1;
         }
-        let judge = Judge {
+        let coverage = Coverage {
             policy,
             cluster: &cluster,
             holding,
@@ -85,17 +85,17 @@ pub fn report(snapshot: &Snapshot, policy: &Policy) -> Option<Report> {
                 .iter()
                 .map(|it| pulled_images(it.0))
                 .collect(),
-            places: holding
+            pod_slots: holding
                 .placed
                 .iter()
                 .map(|(_, host)| (host.name(), snapshot.free_places(host) + 1))
                 .collect(),
-            pods_by_home,
+            pods_by_node,
             is_capped: holding.pending.is_empty() && !options.max.allows(&one_more),
         };
         for member in members {
             let found: &mut Option<_> = workloads.entry(key(member)).or_default();
-            *found = found.take().or_else(|| judge.gap(*member));
+            *found = found.take().or_else(|| coverage.gap(*member));
         }
     }
     for ((workload, kind), found) in workloads {
@@ -113,29 +113,23 @@ pub fn report(snapshot: &Snapshot, policy: &Policy) -> Option<Report> {
     Some(report)
 }
 
-/// Judges the pods of one reservation by the placeholders that are really there.
-struct Judge<'a> {
+/// Checks one reservation's pods against the placeholders that actually exist.
+struct Coverage<'a> {
     policy: &'a Policy,
     cluster: &'a Cluster<'a>,
     holding: &'a Holding<'a>,
-    /// For each placeholder that has a node.
+    /// The images pulled for each scheduled placeholder.
     pulled: Vec<BTreeSet<&'a str>>,
-    /// How many pods each of their nodes could take in its placeholder's stead, which holds the place of only one.
-    places: BTreeMap<&'a str, usize>,
-    pods_by_home: BTreeMap<&'a str, usize>,
+    /// How many more pods `maxPods` allows on each placeholder's node once it is preempted, which frees only one slot.
+    pod_slots: BTreeMap<&'a str, usize>,
+    pods_by_node: BTreeMap<&'a str, usize>,
     is_capped: bool,
 }
 
-impl Judge<'_> {
-    fn gap(&self, Member { pod, node, .. }: Member) -> Option<(Gap, String)> {
-        let (
-            options,
-            Holding {
-                reservation,
-                placed,
-                ..
-            },
-        ) = (&self.policy.headroom, self.holding);
+impl Coverage<'_> {
+    fn gap(&self, OptedInPod { pod, node, .. }: OptedInPod) -> Option<(Gap, String)> {
+        let options = &self.policy.headroom;
+        let (reservation, placed) = (self.holding.reservation, &self.holding.placed);
         let needs = reservation.homes.get(node.name())?;
         let mut usable: Vec<_> = placed.iter().zip(&self.pulled).collect();
         usable.retain(|((holder, _), _)| needs.fits(&holder.requests));
@@ -145,55 +139,51 @@ impl Judge<'_> {
         let is_complete = usable.len() >= needed;
         usable.retain(|((_, host), _)| host.name() != node.name());
         if usable.is_empty() || (options.nodes > 1 && !is_complete) {
-            return Some(self.lack_of_room());
+            return Some(self.why_no_room());
         }
-        let against: Option<Vec<_>> = usable
+        let obstacles: Option<Vec<_>> = usable
             .iter()
             .map(|((_, host), _)| {
-                self.lack_of_places(node, host)
+                self.max_pods_exceeded(node, host)
                     .or_else(|| self.rule_against(pod, host))
             })
             .collect();
-        if let Some(rule) = against.and_then(|all| all.into_iter().next()) {
-            return Some(Gap::SchedulingRule.explained(Some(rule)));
+        if let Some(rule) = obstacles.and_then(|all| all.into_iter().next()) {
+            return Some(Gap::SchedulingRule.with_message(Some(rule)));
         }
         let mut images = pod.containers.images().filter(|_| options.pre_pull);
-        let lacking = images.find_map(|image| {
+        let missing = images.find_map(|image| {
             let ((_, host), _) = usable.iter().find(|it| !it.1.contains(&**image))?;
             Some(match reservation.images.contains(image) {
                 true => format!("{image} on {}", host.name()),
                 false => format!("{image} is beyond the {MOST_IMAGES} that one node gets"),
             })
         });
-        lacking.map(|it| Gap::NotPulled.explained(Some(it)))
+        missing.map(|it| Gap::NotPulled.with_message(Some(it)))
     }
 
-    fn lack_of_room(&self) -> (Gap, String) {
-        let why = self
-            .holding
-            .pending
-            .iter()
-            .find_map(|pod| match &pod.state {
-                PodState::Unschedulable(why) => {
-                    Some(format!("placeholder {} is Pending: {why}", pod.name()))
-                }
-                _ => None,
-            });
-        match () {
-            () if self.is_capped => Gap::OverCap.explained(None),
-            () if self.policy.dry_run => Gap::NoRoom.explained(Some("this is a dry run".into())),
-            () => Gap::NoRoom.explained(why),
+    fn why_no_room(&self) -> (Gap, String) {
+        if self.is_capped {
+            return Gap::OverCap.with_message(None);
         }
+        if self.policy.dry_run {
+            return Gap::NoRoom.with_message(Some("this is a dry run".into()));
+        }
+        let mut pending = self.holding.pending.iter();
+        Gap::NoRoom.with_message(pending.find_map(|pod| match &pod.state {
+            PodState::Unschedulable(why) => {
+                Some(format!("placeholder {} is Pending: {why}", pod.name()))
+            }
+            _ => None,
+        }))
     }
 
-    fn lack_of_places(&self, home: &Node, host: &Node) -> Option<String> {
-        let (coming, places) = (
-            self.pods_by_home.get(home.name())?,
-            self.places.get(host.name())?,
-        );
-        (coming > places).then(|| {
+    fn max_pods_exceeded(&self, old_node: &Node, host: &Node) -> Option<String> {
+        let coming = self.pods_by_node.get(old_node.name())?;
+        let pod_slots = self.pod_slots.get(host.name())?;
+        (coming > pod_slots).then(|| {
             format!(
-                "{coming} pods would come to {}, whose maxPods allows {places}",
+                "{coming} pods would come to {}, whose maxPods allows {pod_slots}",
                 host.name()
             )
         })

@@ -211,7 +211,7 @@ proptest! {
         let Cluster { snapshot, policy } = &cluster;
         let demand = Demand::new(snapshot, policy);
         prop_assert!(Resources::sum(demand.reservations.iter().map(|it| &it.requests)).get("cpu") <= cap * 1000);
-        prop_assert_eq!(demand.members.iter().flatten().count() + demand.left_out.len(), snapshot.pods.count());
+        prop_assert_eq!(demand.members.iter().flatten().count() + demand.excluded.len(), snapshot.pods.count());
         for (reservation, members) in demand.reservations.iter().zip(&demand.members) {
             let holder = Pod::from(placeholder(policy, "room".into(), reservation, &[], Vec::new()));
             for node in snapshot.nodes.iter() {

@@ -7,7 +7,7 @@ use kube_core::ResourceExt;
 
 use super::size::{COMPUTE, Size, amount, compute_sizes, has_pod_level_resources};
 
-/// What a pod's namespace asks of it.
+/// The LimitRanges and ResourceQuotas of a pod's namespace.
 #[derive(Clone, Debug, Default)]
 pub struct Constraints {
     pub limit_ranges: Vec<LimitRange>,
@@ -31,8 +31,13 @@ impl Constraints {
     }
 
     /// Names what would refuse the pod, if its first sidecar had this size.
-    pub(super) fn objection(&self, pod: &PodSpec, resource: &str, sidecar: Size) -> Option<String> {
-        // The API server makes a lone limit the request too, and LimitRanger then runs again for what a webhook added.
+    pub(super) fn rejected_by(
+        &self,
+        pod: &PodSpec,
+        resource: &str,
+        sidecar: Size,
+    ) -> Option<String> {
+        // A missing request defaults to the limit. LimitRanger then runs again on what a webhook added.
         let sidecar = Size {
             request: sidecar.request.or(sidecar.limit),
             ..sidecar
@@ -43,13 +48,13 @@ impl Constraints {
         });
         let defaults: Vec<_> = defaults.collect();
         let all_defaults = defaults.iter().copied().fold(Size::default(), Size::or);
-        // It takes the LimitRanges in no fixed order, so any of them may be the first.
+        // LimitRanger applies the defaults in no fixed order, so try each LimitRange as the first.
         let firsts = defaults.into_iter().chain([all_defaults]);
         let mut outcomes = firsts.map(|first| sidecar.or(first).or(all_defaults));
-        outcomes.find_map(|sidecar| self.objection_once_defaulted(pod, resource, sidecar))
+        outcomes.find_map(|sidecar| self.rejected_after_defaulting(pod, resource, sidecar))
     }
 
-    fn objection_once_defaulted(
+    fn rejected_after_defaulting(
         &self,
         pod: &PodSpec,
         resource: &str,
@@ -83,8 +88,8 @@ impl Constraints {
             before,
             after,
         };
-        let objects = |quota: &&ResourceQuota| usage.is_refused_by(quota, self.pods_to_follow);
-        let quota = self.quotas.iter().find(objects)?;
+        let rejects = |quota: &&ResourceQuota| usage.is_refused_by(quota, self.pods_to_follow);
+        let quota = self.quotas.iter().find(rejects)?;
         Some(format!("ResourceQuota {}", quota.name_any()))
     }
 }
@@ -120,8 +125,8 @@ impl Usage<'_> {
         let is_compute = COMPUTE.contains(&resource);
         let scopes = scopes(quota);
         // Any resources would move a BestEffort pod into this quota, or out of it.
-        let goes_by_class = scopes.iter().any(|it| it.name.ends_with("BestEffort"));
-        if goes_by_class && is_best_effort(pod) && is_compute && !self.sidecar.is_zero() {
+        let has_qos_scope = scopes.iter().any(|it| it.name.ends_with("BestEffort"));
+        if has_qos_scope && is_best_effort(pod) && is_compute && !self.sidecar.is_zero() {
             return true;
         }
         if !scopes.iter().all(|scope| scope.matches(pod)) {
@@ -133,7 +138,7 @@ impl Usage<'_> {
         let overhead = amount(&pod.overhead, resource).unwrap_or(0.0);
         let is_refused_under = |prefix: &str, part: fn(Size) -> Option<f64>| {
             let key = format!("{prefix}{resource}");
-            // Admission goes by the status, which follows the spec a moment later.
+            // Admission uses the status, which lags the spec, so respect the lower of the two.
             let hard = [&status.hard, &wanted].map(|hard| amount(hard, &key));
             let Some(hard) = hard.into_iter().flatten().reduce(f64::min) else {
                 return false;
@@ -187,7 +192,7 @@ fn scopes(quota: &ResourceQuota) -> Vec<Scope<'_>> {
 }
 
 impl Scope<'_> {
-    /// A scope that is not worked out here counts as a match, which at worst leaves a sidecar out.
+    /// An unknown scope counts as a match, which at worst leaves a sidecar out.
     fn matches(&self, pod: &PodSpec) -> bool {
         let class = pod.priority_class_name.as_ref().filter(|it| !it.is_empty());
         let is_listed = class.is_some_and(|class| self.values.contains(class));

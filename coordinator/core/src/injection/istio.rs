@@ -18,7 +18,7 @@ const EXEMPT_PORTS: &str = "traffic.sidecar.istio.io/excludeInboundPorts";
 const INIT_CONTAINERS: [&str; 2] = ["istio-init", "istio-validation"];
 const EXEMPT_PORTS_FLAG: &str = "-d";
 
-/// It goes by the positions of the pod's init containers, so it must come before any is added.
+/// Addresses init containers by index, so call it before adding any.
 pub fn exempt(additions: &mut Additions, pod: &Pod, spec: &PodSpec, port: i32) {
     if !pod.annotations().contains_key(INJECTED) {
         return;

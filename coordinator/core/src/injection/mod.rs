@@ -45,7 +45,7 @@ impl Injection {
         }
     }
 
-    /// The pod that this was decided for, as the API server would store it.
+    /// The patched pod, as the API server would store it.
     pub fn apply(&self, pod: &Pod) -> Pod {
         let mut patched = json!(pod);
         let applied = json_patch::patch(&mut patched, &self.patch).ok();
@@ -66,7 +66,7 @@ pub fn inject(
         let problem = settings.problems.iter().find(|it| it.key() == INJECT);
         return problem.map_or_else(Injection::default, |it| Injection::skipped(&it.to_string()));
     };
-    if let Some(why) = unsuitable(pod, spec) {
+    if let Some(why) = skip_reason(pod, spec) {
         return Injection::skipped(why);
     }
 
@@ -76,7 +76,7 @@ pub fn inject(
     let mut program = pre_stop::mount_clash(spec).map_or(Ok(()), Err);
     if let Some(port) = sidecar::port_in(spec) {
         istio::exempt(&mut additions, pod, spec, port);
-        // When the API server asks a second time, the sidecar and the volume are ours.
+        // If the webhook is reinvoked, the sidecar and the volume are the ones that we injected.
         if !pre_stop::has_program_volume(spec) {
             program = Err("the pod has its own sidecar".into());
         }
@@ -91,14 +91,14 @@ pub fn inject(
                 "the pod already has a volume named {PROGRAM_VOLUME}"
             ));
         }
-        match room_for_sidecar(spec, config, constraints) {
+        match sidecar_resources(spec, config, constraints) {
             Ok(resources) => {
-                let lends_program = wants_program && program.is_ok();
+                let installs_program = wants_program && program.is_ok();
                 let sidecar = Sidecar {
                     config,
                     settings,
                     resources,
-                    lends_program,
+                    installs_program,
                 };
                 istio::exempt(&mut additions, pod, spec, PORT.into());
                 sidecar.add(&mut additions, pod, spec);
@@ -121,7 +121,7 @@ pub fn inject(
 }
 
 /// The resources that the sidecar can have, or why it must stay out.
-fn room_for_sidecar(
+fn sidecar_resources(
     spec: &PodSpec,
     config: &InjectionConfig,
     constraints: Option<&Constraints>,
@@ -133,7 +133,7 @@ fn room_for_sidecar(
     resources::fit(&config.resources, spec, constraints)
 }
 
-fn unsuitable(pod: &Pod, spec: &PodSpec) -> Option<&'static str> {
+fn skip_reason(pod: &Pod, spec: &PodSpec) -> Option<&'static str> {
     let annotations = pod.annotations();
     if annotations.contains_key("kubernetes.io/config.mirror") {
         return Some("a static pod can't be changed");

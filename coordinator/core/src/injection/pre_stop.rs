@@ -18,7 +18,7 @@ use crate::{
 /// The volume into which the sidecar copies its program.
 pub const PROGRAM_VOLUME: &str = "predrain-program";
 
-/// Rounded up, and no more than the API server's numbers hold.
+/// Rounded up, and capped to fit an `int32`.
 pub fn seconds(duration: Duration) -> u64 {
     duration.as_secs_f64().ceil().min(f64::from(i32::MAX)) as u64
 }
@@ -28,8 +28,8 @@ pub fn grace_period(spec: &PodSpec) -> u64 {
     stated.map_or(DEFAULT_GRACE.as_secs(), |it| it.max(0).cast_unsigned())
 }
 
-/// The containers that have no `preStop` of their own, with their places.
-fn unhooked(spec: &PodSpec) -> impl Iterator<Item = (usize, &Container)> {
+/// The containers that have no `preStop` of their own, with their indexes.
+fn without_pre_stop(spec: &PodSpec) -> impl Iterator<Item = (usize, &Container)> {
     spec.containers.iter().enumerate().filter(|(_, container)| {
         let hooks = container.lifecycle.as_ref();
         hooks.is_none_or(|hooks| hooks.pre_stop.is_none())
@@ -37,7 +37,7 @@ fn unhooked(spec: &PodSpec) -> impl Iterator<Item = (usize, &Container)> {
 }
 
 pub fn is_needed(spec: &PodSpec) -> bool {
-    unhooked(spec).next().is_some()
+    without_pre_stop(spec).next().is_some()
 }
 
 pub fn has_program_volume(spec: &PodSpec) -> bool {
@@ -53,7 +53,7 @@ pub fn mount_clash(spec: &PodSpec) -> Option<String> {
         let top = path.split('/').find(|part| !part.is_empty());
         top.is_none_or(|top| top == FOLDER.trim_start_matches('/'))
     };
-    let (_, container) = unhooked(spec).find(|(_, container)| {
+    let (_, container) = without_pre_stop(spec).find(|(_, container)| {
         let mounts = container
             .volume_mounts
             .iter()
@@ -72,13 +72,13 @@ pub fn mount_clash(spec: &PodSpec) -> Option<String> {
     ))
 }
 
-/// Adds the hooks, and lengthens the grace period by the longest that they take. Without `most` they only sleep.
+/// Adds the `preStop` hooks, and extends the grace period by their longest wait. Without `most` they only sleep.
 pub fn add(additions: &mut Additions, pod: &Pod, spec: &PodSpec, floor: u64, most: Option<u64>) {
     let longest = most.unwrap_or(floor);
     if longest == 0 || !is_needed(spec) {
         return;
     }
-    for (index, _) in unhooked(spec) {
+    for (index, _) in without_pre_stop(spec) {
         let index = index.to_string();
         let mut add = |[field, part]: [&str; 2], value| {
             additions.add(&["spec", "containers", &index, field, part], value)

@@ -1,4 +1,4 @@
-//! The sidecar's requests and limits, fitted so that they neither get the pod refused nor demote it.
+//! The sidecar's requests and limits, chosen so that the pod is still admitted and keeps its QoS class.
 
 use std::collections::BTreeSet;
 
@@ -23,19 +23,19 @@ fn fallback_limits(resource: &str) -> &'static [f64] {
     }
 }
 
-/// The size nearest to the configured one that the pod is admitted with, or else why there is none.
+/// The size closest to the configured one with which the pod is admitted, or why there is none.
 pub fn fit(
     wanted: &ResourceRequirements,
     pod: &PodSpec,
     constraints: &Constraints,
 ) -> Result<ResourceRequirements, String> {
     let mut fitted = wanted.clone();
-    for resource in resources_in_play(wanted, constraints) {
+    for resource in relevant_resources(wanted, constraints) {
         let sizes = candidates(Size::of(Some(wanted), resource), resource, pod, constraints);
-        let objection = |size: &Size| constraints.objection(pod, resource, *size);
-        let Some(size) = sizes.iter().find(|size| objection(size).is_none()) else {
-            let objector = sizes.iter().find_map(objection).unwrap_or_default();
-            return Err(format!("its {resource} doesn't fit {objector}"));
+        let rejected_by = |size: &Size| constraints.rejected_by(pod, resource, *size);
+        let Some(size) = sizes.iter().find(|size| rejected_by(size).is_none()) else {
+            let refused_by = sizes.iter().find_map(rejected_by).unwrap_or_default();
+            return Err(format!("its {resource} doesn't fit {refused_by}"));
         };
         set(&mut fitted.requests, resource, size.request);
         set(&mut fitted.limits, resource, size.limit);
@@ -43,7 +43,7 @@ pub fn fit(
     Ok(fitted)
 }
 
-fn resources_in_play<'a>(
+fn relevant_resources<'a>(
     wanted: &'a ResourceRequirements,
     constraints: &'a Constraints,
 ) -> BTreeSet<&'a str> {
@@ -80,7 +80,7 @@ fn candidates(wanted: Size, resource: &str, pod: &PodSpec, constraints: &Constra
     let is_fixed = |size: Size| size.limit > Some(0.0) && size.request.or(size.limit) == size.limit;
     let guaranteed = !shares && compute_sizes(pod).all(is_fixed);
 
-    // The containers of a pod with resources of its own share them.
+    // With pod-level resources the containers share them, so the sidecar needs none of its own.
     let mut sizes = Vec::from_iter(shares.then(Size::default));
     let fallbacks = fallback_limits(resource).iter().copied().map(Some);
     for limit in [wanted.limit].into_iter().chain(fallbacks) {
@@ -99,7 +99,7 @@ fn candidates(wanted: Size, resource: &str, pod: &PodSpec, constraints: &Constra
             });
         }
     }
-    // The sidecar goes without a limit only where the app does, or it would be a way round the namespace's.
+    // Omit the limit only if the app has none, or the sidecar would bypass the namespace's limits.
     if Size::of_containers(pod, resource).limit.is_none() {
         let request = wanted.request.map(within_bounds);
         sizes.extend([

@@ -82,8 +82,8 @@ pub struct Sidecar<'a> {
     pub config: &'a InjectionConfig,
     pub settings: &'a Settings,
     pub resources: ResourceRequirements,
-    /// Whether the app's containers run its program as their `preStop`.
-    pub lends_program: bool,
+    /// Whether the sidecar copies its binary to a shared volume, for the app's containers to run as their `preStop`.
+    pub installs_program: bool,
 }
 
 impl Sidecar<'_> {
@@ -105,7 +105,7 @@ impl Sidecar<'_> {
             additions.add(&["spec", "imagePullSecrets", "-"], json!(secret));
         }
 
-        if self.lends_program {
+        if self.installs_program {
             additions.add(
                 &["spec", "volumes", "-"],
                 json!({"name": PROGRAM_VOLUME, "emptyDir": {}}),
@@ -154,7 +154,7 @@ impl Sidecar<'_> {
                 {"name": NAME, "mountPath": TOKEN_FOLDER, "readOnly": true},
             ],
         });
-        // Any other user is inherited, since a policy may allow the pod only that one.
+        // Override only root. Any other user is inherited, since a policy may allow the pod only that one.
         if spec.security_context.as_ref().and_then(|it| it.run_as_user) == Some(0) {
             sidecar["securityContext"]["runAsUser"] = IMAGE_USER.into();
         }
@@ -171,7 +171,7 @@ impl Sidecar<'_> {
                 .settle_max
                 .map(|most| format!("--settle-max={}", seconds(most))),
         );
-        if self.lends_program {
+        if self.installs_program {
             arguments.extend([
                 format!("--install={PROGRAM}"),
                 "--node-ips=$(NODE_IPS)".into(),
@@ -189,7 +189,7 @@ impl Sidecar<'_> {
     }
 }
 
-/// The most requests that the kubelet sends in two seconds. Of a stopping pod it probes only the readiness.
+/// The most probes that the kubelet sends in two seconds. A terminating pod gets only readiness probes.
 fn probes_in_quiet_window(spec: &PodSpec) -> i32 {
     let probes = containers(spec).filter_map(|it| it.readiness_probe.as_ref());
     let requests = probes.filter(|probe| probe.http_get.is_some() || probe.grpc.is_some());

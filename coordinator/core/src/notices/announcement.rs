@@ -1,13 +1,13 @@
 //! Keeps Interruptions in step with what another drainer is doing.
 //!
-//! An Interruption that has ended stays so, while a drainer may try the same node or pod again. So each attempt
-//! has a numbered name, which two replicas with the same view both arrive at.
+//! An ended Interruption never restarts, but a drainer may retry the same node or pod. So each attempt gets a numbered
+//! name. The name is deterministic, so two replicas with the same cache don't create duplicates.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::write::{NAME_PREFIX, Write, digest, moved_deadline};
+use super::write::{NAME_PREFIX, Write, digest, updated_deadline};
 use crate::api::{Interruption, InterruptionSpec, Phase};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub struct Announcement {
 }
 
 impl Announcement {
-    /// `kind` is a word for the name, and `subject` tells this announcement from the node's others.
+    /// `kind` goes into the object's name. `subject` distinguishes this announcement from others on the node.
     pub fn new(kind: &str, subject: &[&str], spec: InterruptionSpec) -> Self {
         let digest = digest(&subject.join("\n"));
         let node: String = spec.node_name.chars().take(NAME_PREFIX).collect();
@@ -63,8 +63,8 @@ impl Announcement {
     }
 }
 
-/// The writes after which just the `wanted` ones are in force, of all from `source`, or from below it if it ends in `/`.
-/// One that the planner has ended is not announced again until it has been unwanted in between.
+/// The writes that create the `wanted` Interruptions and withdraw the others from `source`, which is a prefix if it
+/// ends in `/`. One that the planner has ended is created again only after it has dropped out of `wanted` and returned.
 pub fn synchronise(
     source: &str,
     wanted: &[Announcement],
@@ -91,7 +91,7 @@ pub fn synchronise(
             continue;
         };
         unwanted.retain(|other| other.metadata.name != current.metadata.name);
-        let moved = |stated| moved_deadline(current.spec.cause, current.spec.deadline, stated);
+        let moved = |stated| updated_deadline(current.spec.cause, current.spec.deadline, stated);
         let deadline = announcement.spec.deadline.map(moved);
         if deadline.is_some()
             && deadline != current.spec.deadline

@@ -24,7 +24,7 @@ const AT_LIMIT: &str = "AtLimit";
 pub const COMPLETED: &str = "Completed";
 pub const NOT_ANSWERED: &str = "NotAnswered";
 
-/// A new leader tries each refused eviction afresh, which looks like progress for a moment.
+/// A new leader retries each refused eviction, which briefly looks like progress. So progress must last this long.
 const RESUME_AFTER: Duration = Duration::from_secs(5);
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_hours(48);
@@ -45,12 +45,12 @@ impl fmt::Display for HookAction {
     }
 }
 
-/// How long a hook waits.
+/// A lifecycle hook's timeouts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeouts {
-    /// For the next heartbeat.
+    /// How long it waits for the next heartbeat.
     pub heartbeat: Duration,
-    /// In all.
+    /// How long it waits in total, however many heartbeats it gets.
     pub total: Duration,
 }
 
@@ -77,7 +77,7 @@ pub enum Response {
     Complete,
     /// No heartbeat, as the drain is stuck. It may move again.
     Stalled,
-    /// No heartbeat, as none would lengthen the wait.
+    /// No heartbeat, as the total timeout comes first anyway.
     AtLimit,
     /// The drain was called off, so the hook is left to its own timeout.
     Leave,
@@ -112,7 +112,7 @@ pub fn respond(
 fn is_stalled(interruption: &Interruption, stall_timeout: Duration, now: Timestamp) -> bool {
     let progressing = interruption.condition(conditions::PROGRESSING);
     let moving = progressing.filter(|condition| condition.status == "True");
-    // A stall brings the deadline near, and what that changes in the status is no progress.
+    // A stall moves the deadline closer, and the status changes that follow must not count as progress.
     if answer(interruption) == Some(STALLED) {
         return moving
             .is_none_or(|condition| now.after(condition.last_transition_time.0) < RESUME_AFTER);
@@ -124,10 +124,10 @@ fn is_stalled(interruption: &Interruption, stall_timeout: Duration, now: Timesta
         .status
         .as_ref()
         .and_then(|status| status.last_progress_time);
-    let turned = progressing.map(|condition| condition.last_transition_time.0);
+    let last_transition = progressing.map(|condition| condition.last_transition_time.0);
     now.after(
         last_progress
-            .max(turned)
+            .max(last_transition)
             .unwrap_or_default()
             .max(interruption.noticed_at()),
     ) >= stall_timeout
@@ -162,7 +162,7 @@ pub fn outlook(
     }
 }
 
-/// `for_agents` also takes the lifecycle state that an agent saw.
+/// With `for_agents`, this includes a lifecycle state that an agent read from the metadata service.
 pub fn awaits_an_answer(interruption: &Interruption, for_agents: bool) -> bool {
     let seen_by_an_agent = Source::AwsLifecycleState.gave(interruption);
     (queued_action(interruption).is_some() || seen_by_an_agent && for_agents)

@@ -1,8 +1,8 @@
 //! What each source stores as an `Interruption`, and what it tells whoever waits for the drain.
 //!
-//! A cloud reports events: each is a `signal`, which is weighed against the node's `history`. Another drainer shows
-//! only what it is doing now, through `taints`, a `cluster_api` Machine or an `eviction`, and each such sign is an
-//! `announcement`. Both ways end in a `write`, under a `rate_limit`.
+//! A cloud reports events: each is a `signal`, which is compared with the node's `history`. Another drainer shows only
+//! what it is doing now, through `taints`, a `cluster_api` Machine or an `eviction`, and each of those becomes an
+//! `announcement`. Both paths end in a `write`, under a `rate_limit`.
 
 pub mod announcement;
 pub mod cluster_api;

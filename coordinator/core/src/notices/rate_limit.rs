@@ -1,4 +1,4 @@
-//! Keeps a source that flaps, or never stops talking, from flooding whoever is behind it.
+//! Keeps a flapping or noisy source from flooding the API server or a chat room.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -6,17 +6,17 @@ use jiff::Timestamp;
 
 use crate::time::Moment;
 
-/// Each key gets a burst of turns at once, and after that one for each interval.
+/// A token bucket for each key: `burst` tokens at first, and one more every `interval`.
 pub struct RateLimit<K> {
     burst: u32,
     interval: Duration,
-    /// When each key has its whole burst again.
-    rested_at: BTreeMap<K, Timestamp>,
+    /// When each key's bucket is full again.
+    full_at: BTreeMap<K, Timestamp>,
 }
 
 impl<K: Ord> RateLimit<K> {
-    /// For a source's visits to the API server. No real event changes ten times within minutes. A key should hold
-    /// the cause, so that noise about one cause cannot delay a graver one.
+    /// For a source's requests to the API server. No real event changes ten times within minutes. Put the cause in the
+    /// key, so that noise about one cause cannot delay a more severe one.
     pub fn for_storing() -> Self {
         Self::new(10, Duration::from_secs(30))
     }
@@ -30,35 +30,36 @@ impl<K: Ord> RateLimit<K> {
         Self {
             burst,
             interval,
-            rested_at: BTreeMap::new(),
+            full_at: BTreeMap::new(),
         }
     }
 
-    /// How long until the key's next turn.
+    /// How long until the key has a token.
     pub fn wait(&self, key: &K, now: Timestamp) -> Duration {
-        self.debt(key, now)
+        self.refill_time(key, now)
             .saturating_sub(self.interval * (self.burst - 1))
     }
 
     pub fn spend(&mut self, key: K, now: Timestamp) {
-        let rested_at = now.plus(self.debt(&key, now) + self.interval);
-        self.rested_at.retain(|_, time| *time > now);
-        self.rested_at.insert(key, rested_at);
+        let full_at = now.plus(self.refill_time(&key, now) + self.interval);
+        self.full_at.retain(|_, time| *time > now);
+        self.full_at.insert(key, full_at);
     }
 
-    /// Spends a turn if the key has one now.
+    /// Spends a token if the key has one now.
     pub fn take(&mut self, key: K, now: Timestamp) -> bool {
-        let has_turn = self.wait(&key, now).is_zero();
-        if has_turn {
+        let has_token = self.wait(&key, now).is_zero();
+        if has_token {
             self.spend(key, now);
         }
-        has_turn
+        has_token
     }
 
-    /// More than a whole burst means that the clock was set back, which must not silence a source.
-    fn debt(&self, key: &K, now: Timestamp) -> Duration {
-        let debt = self.rested_at.get(key).map(|time| time.after(now));
-        debt.filter(|debt| *debt <= self.interval * self.burst)
+    /// Longer than a whole refill means that the clock was set back, which must not silence a source.
+    fn refill_time(&self, key: &K, now: Timestamp) -> Duration {
+        let refill_time = self.full_at.get(key).map(|time| time.after(now));
+        refill_time
+            .filter(|refill_time| *refill_time <= self.interval * self.burst)
             .unwrap_or_default()
     }
 }
@@ -91,7 +92,7 @@ mod tests {
     fn a_key_that_has_rested_takes_no_memory() {
         let mut rate_limit = RateLimit::for_storing();
         (0..1000).for_each(|key| rate_limit.spend(key, second(key)));
-        assert_eq!(rate_limit.rested_at.len(), 30);
+        assert_eq!(rate_limit.full_at.len(), 30);
     }
 
     proptest! {

@@ -1,4 +1,4 @@
-//! What a source has heard, before it becomes an `Interruption`.
+//! What a source has reported, before it becomes an `Interruption`.
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
@@ -10,8 +10,9 @@ use crate::api::{Cause, Interruption};
 const MAX_EVENT_ID: usize = 253;
 /// The most events that are stored from one reading. A machine has two or three at worst.
 const MAX_EVENTS: usize = 10;
-/// EC2's metadata has one hint at a time, and no ID for it. Its time is none: Amazon's mock gives the time of the request.
-pub(super) const STANDING_HINT: &str = "rebalance";
+/// EC2's metadata has at most one rebalance recommendation, without an ID. Its time can't serve as one, since Amazon's
+/// mock returns the time of the request.
+pub(super) const REBALANCE_EVENT_ID: &str = "rebalance";
 
 /// Where a signal came from. Its name is the `source` of an `Interruption` and a metric label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,9 +71,9 @@ impl fmt::Display for Source {
 pub enum Due {
     /// It doesn't say.
     Unstated,
-    /// At this time, which may move either way. That of a preemption moves only earlier.
+    /// At this time. A later report may move it either way, but a preemption's only earlier.
     At(Timestamp),
-    /// This long after the signal was first heard. Hearing it again moves nothing.
+    /// This long after the first report. Repeats don't move it.
     Within(Duration),
     /// It has begun, so the deadline is now unless it was earlier.
     Started,
@@ -82,7 +83,7 @@ pub enum Due {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Signal {
     pub source: Source,
-    /// Tells this event from the source's others on the same machine.
+    /// Unique among the source's events on this machine.
     pub event_id: String,
     pub cause: Cause,
     pub due: Due,
@@ -118,7 +119,7 @@ impl Signal {
     pub fn standing_hint() -> Self {
         Self::new(
             Source::AwsRebalance,
-            STANDING_HINT,
+            REBALANCE_EVENT_ID,
             Cause::Rebalance,
             Due::Unstated,
         )
@@ -129,14 +130,14 @@ impl Signal {
     }
 }
 
-/// Everything that one source says about one machine at one moment. What it leaves out has ended.
+/// Everything that one source says about one machine at one moment. An event that it omits has ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     pub signals: Vec<Signal>,
     pub skipped: Vec<Skipped>,
 }
 
-/// An entry of a list that could not be understood. Its event, if there was one, has not ended.
+/// A list entry that could not be parsed. Its event must not be taken to have ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Skipped {
     pub event_id: Option<String>,
@@ -162,8 +163,8 @@ impl Reading {
         self.signals.iter().map(|signal| signal.cause).min()
     }
 
-    /// The signals to store: one for each event, and the gravest first.
-    pub(super) fn foremost(&self) -> Vec<&Signal> {
+    /// The signals to store: one for each event, the most severe first.
+    pub(super) fn signals_to_store(&self) -> Vec<&Signal> {
         let (mut signals, mut seen) = (Vec::from_iter(&self.signals), BTreeSet::new());
         signals.retain(|signal| seen.insert(signal.event_id.clone()));
         signals.sort_by_key(|signal| signal.cause);
@@ -194,7 +195,7 @@ impl Unreadable {
     }
 }
 
-/// Outside text, cut to `limit` characters and without control characters.
+/// Untrusted text, cut to `limit` characters and without control characters.
 pub fn printable(text: &str, limit: usize) -> String {
     text.chars()
         .take(limit)

@@ -21,7 +21,7 @@ use crate::{
 };
 
 const MAX_SOURCE_LENGTH: usize = 253;
-/// A number that puts the taint further back than this is some other number.
+/// A taint value that would be an older time than this is probably not a timestamp.
 const OLDEST_TAINT: Duration = Duration::from_secs(86_400);
 
 /// By the taint's key.
@@ -31,7 +31,7 @@ pub type TaintRules = BTreeMap<String, TaintRule>;
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct TaintRule {
     pub cause: Cause,
-    /// How long after the taint the hold must end, for a drainer that gives up.
+    /// Stop holding evictions this long after the taint was set, for a drainer that would otherwise give up.
     pub hold_for: Option<HumanDuration>,
 }
 

@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 
 use crate::api::{Cause, Interruption};
 
-/// The agent's admission policy asks for this much of the node's name at the start of an object's name.
-/// It leaves room for a suffix in a name of 253 characters.
+/// The agent's admission policy requires an object's name to start with this many characters of the node's name. That
+/// leaves room for a suffix within the limit of 253.
 pub(super) const NAME_PREFIX: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,8 +28,9 @@ impl Write {
     }
 }
 
-/// No cloud puts a preemption off, and a deadline that slid would never bring the cut-off.
-pub(super) fn moved_deadline(
+/// A preemption's deadline only moves earlier: no cloud postpones one, and if it kept sliding the cut-off would never
+/// come.
+pub(super) fn updated_deadline(
     cause: Cause,
     stored: Option<Timestamp>,
     stated: Timestamp,
@@ -38,7 +39,7 @@ pub(super) fn moved_deadline(
     latest.map_or(stated, |latest| latest.min(stated))
 }
 
-/// Names are made from this, so a write that is repeated makes no second object.
+/// For deterministic names, so that a repeated write creates no duplicate.
 pub(super) fn digest(text: &str) -> String {
     let bytes = Sha256::digest(text);
     bytes[..5]

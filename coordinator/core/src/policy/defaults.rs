@@ -18,7 +18,7 @@ pub struct Rule {
     namespace_selector: Selector,
     #[serde(default, deserialize_with = "selector")]
     pod_selector: Selector,
-    /// By their keys without the prefix. All can be read.
+    /// Keyed by annotation name without `predrain.dev/`. All values have been validated.
     #[serde(deserialize_with = "settings")]
     pub(super) settings: BTreeMap<String, String>,
 }
@@ -34,7 +34,7 @@ fn settings<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Strin
         let text = as_annotation(value);
         let taken = Settings::default().take(&name, &text);
         taken.map(|()| (name, text)).map_err(|problem| {
-            // Here it stops the start.
+            // A bad value here fails the start-up, so no default applies.
             de::Error::custom(problem.to_string().replace(", so the default applies", ""))
         })
     };
@@ -42,7 +42,7 @@ fn settings<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Strin
     typed.into_iter().map(check).collect()
 }
 
-/// In a values file nobody quotes `true` or `2`.
+/// Annotations are strings, but in a values file people write `true`, `2` or a list.
 fn as_annotation(value: Value) -> String {
     match value {
         Value::String(text) => text,

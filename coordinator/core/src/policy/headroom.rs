@@ -18,9 +18,9 @@ use crate::{
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HeadroomOptions {
     pub enabled: bool,
-    /// How many nodes may go at once.
+    /// How many nodes can be lost at once.
     pub nodes: usize,
-    /// `None` is the spot nodes.
+    /// `None` selects the spot nodes.
     #[serde(deserialize_with = "node_selector")]
     pub node_selector: Option<Selector>,
     pub max: Cap,
@@ -29,12 +29,12 @@ pub struct HeadroomOptions {
     pub placeholder: PlaceholderConfig,
 }
 
-/// What the chart says of the pods that hold the room.
+/// The chart's settings for placeholder pods.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PlaceholderConfig {
     pub namespace: String,
-    /// That of their PriorityClass, and the start of their own.
+    /// The name of their PriorityClass, and the prefix of their own names.
     pub name: String,
     pub image: String,
     pub pull_policy: Option<String>,

@@ -75,7 +75,7 @@ impl Default for Limits {
     }
 }
 
-/// Which of the interruptions that have ended are kept.
+/// How many ended interruptions are kept, and for how long.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct History {
@@ -95,7 +95,7 @@ impl Default for History {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct DrainOptions {
-    /// Stops every DaemonSet's pods, but for network and storage plug-ins.
+    /// Evicts DaemonSet pods too, except network and storage plug-ins.
     pub daemon_sets: bool,
     pub exclude_from_load_balancers: Exclusion,
     pub out_of_service_taint: bool,
@@ -127,7 +127,7 @@ pub enum Exclusion {
     #[default]
     Never,
     AtOnce,
-    /// As soon as that cuts off no pod that is yet to be evicted.
+    /// As soon as no pod that is yet to be evicted would lose traffic by it.
     Auto,
 }
 

@@ -17,8 +17,8 @@ impl Policy {
         self.stated_for(snapshot, pod).settings()
     }
 
-    /// What the pod itself states, which is what its template does, over its owners, its Namespace and the `defaults`.
-    /// It is worked out when asked for, so no pod stores it.
+    /// The pod's settings by precedence: its own (from its template), then its owners', its Namespace's and the
+    /// `defaults`. They are computed on demand, so that the snapshot needn't store them for each pod.
     pub fn stated_for<'a>(&'a self, snapshot: &'a Snapshot, pod: &'a Pod) -> Stated<'a> {
         let mut stated = Stated::default();
         stated.annotate(Source::Template, pod.annotations.iter());
@@ -37,12 +37,12 @@ impl Policy {
             .into_iter()
             .flat_map(|lowest| snapshot.owners_from(lowest))
             .collect();
-        // A ReplicaSet keeps copies of its Deployment's annotations after they were removed there.
-        let own_words = owners
+        // Skip a Deployment's ReplicaSet, which keeps copies of annotations that were removed from the Deployment.
+        let annotated = owners
             .iter()
             .rev()
             .filter(|owner| owners.len() == 1 || !owner.is_built_in("ReplicaSet"));
-        let annotations = own_words.flat_map(|owner| owner.annotations.iter());
+        let annotations = annotated.flat_map(|owner| owner.annotations.iter());
         stated.annotate(Source::Workload, annotations);
         if pod.is_predrains() {
             return stated;

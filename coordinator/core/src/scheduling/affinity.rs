@@ -26,21 +26,22 @@ impl<'m> Domains<'m> {
     }
 }
 
-/// Where other pods draw one pod, and where they keep it out.
+/// The topology domains that affinity allows one pod in, and those that anti-affinity keeps it out of.
 pub(super) struct Affinity<'m> {
     snapshot: &'m Snapshot,
     pod: &'m Pod,
-    attracting: Domains<'m>,
-    repelling: Domains<'m>,
+    affinity_domains: Domains<'m>,
+    anti_affinity_domains: Domains<'m>,
 }
 
 impl<'m> Affinity<'m> {
     pub fn new(moving: Move<'m, '_>, pod: &'m Pod, when: When) -> Self {
         let (snapshot, rules) = (moving.cluster.snapshot, &pod.placement);
-        let (mut attracting, mut repelling) = (Domains::default(), Domains::default());
-        // Afterwards the pod is judged where it runs, and must not satisfy its own rules.
-        let is_judged = |other: &Pod| when == When::Drained && other.meta.uid == pod.meta.uid;
-        let is_there = |other: &&Pod| moving.is_there(other, when) && !is_judged(other);
+        let (mut affinity_domains, mut anti_affinity_domains) =
+            (Domains::default(), Domains::default());
+        // After the drain the pod is checked where it already runs, so it must not count as its own match.
+        let is_itself = |other: &Pod| when == When::NodesDrained && other.meta.uid == pod.meta.uid;
+        let is_there = |other: &&Pod| moving.is_there(other, when) && !is_itself(other);
         let selected_by = |term: &PodTerm| {
             let namespace = term.means_own_namespace().then(|| pod.namespace());
             let pods = term
@@ -53,61 +54,62 @@ impl<'m> Affinity<'m> {
         };
 
         for other in rules.affinity.first().map(selected_by).unwrap_or_default() {
-            if is_drawn_to(snapshot, pod, other) {
+            if matches_affinity(snapshot, pod, other) {
                 for term in &rules.affinity {
-                    attracting.add(&term.topology_key, snapshot.node_of(other));
+                    affinity_domains.add(&term.topology_key, snapshot.node_of(other));
                 }
             }
         }
         for term in &rules.anti_affinity {
             for other in selected_by(term) {
-                repelling.add(&term.topology_key, snapshot.node_of(other));
+                anti_affinity_domains.add(&term.topology_key, snapshot.node_of(other));
             }
         }
-        let index = moving.cluster.repelling(pod.namespace());
+        let index = moving.cluster.anti_affinity_terms(pod.namespace());
         for label in pod.labels.iter().map(Some).chain([None]) {
             for (term, other) in index.get(&label).into_iter().flatten() {
                 if is_there(other) && selects(snapshot, term, other, pod) {
-                    repelling.add(&term.topology_key, snapshot.node_of(other));
+                    anti_affinity_domains.add(&term.topology_key, snapshot.node_of(other));
                 }
             }
         }
         Self {
             snapshot,
             pod,
-            attracting,
-            repelling,
+            affinity_domains,
+            anti_affinity_domains,
         }
     }
 
-    pub fn repels(&self, node: Candidate) -> bool {
-        self.repelling
+    pub fn violates_anti_affinity(&self, node: Candidate) -> bool {
+        self.anti_affinity_domains
             .0
             .keys()
-            .any(|key| self.repelling.has(key, node))
+            .any(|key| self.anti_affinity_domains.has(key, node))
     }
 
-    pub fn attracts(&self, node: Candidate) -> bool {
+    pub fn satisfies_affinity(&self, node: Candidate) -> bool {
         let mut keys = self
             .pod
             .placement
             .affinity
             .iter()
             .map(|it| &*it.topology_key);
-        // The first of a group of pods that are drawn to each other may go anywhere.
-        if self.attracting.0.is_empty() && is_drawn_to(self.snapshot, self.pod, self.pod) {
+        // If no pod matches yet and this one matches itself, it may go anywhere, or the group could never start.
+        if self.affinity_domains.0.is_empty() && matches_affinity(self.snapshot, self.pod, self.pod)
+        {
             return keys.all(|key| node.label(key).is_some());
         }
-        keys.all(|key| self.attracting.has(key, node))
+        keys.all(|key| self.affinity_domains.has(key, node))
     }
 
-    /// A topology key by which the pods that it is drawn to are all elsewhere.
-    pub fn is_apart_by(&self, node: Candidate) -> Option<&'m str> {
-        self.attracting
+    /// A topology key for which all the matching pods are in other domains than the node's.
+    pub fn unsatisfied_topology_key(&self, node: Candidate) -> Option<&'m str> {
+        self.affinity_domains
             .0
             .keys()
             .copied()
-            .find(|key| !self.attracting.has(key, node))
+            .find(|key| !self.affinity_domains.has(key, node))
     }
 
     /// Counts a copy of the pod on the node.
@@ -115,25 +117,26 @@ impl<'m> Affinity<'m> {
         let (snapshot, pod) = (self.snapshot, self.pod);
         for term in &pod.placement.anti_affinity {
             if selects(snapshot, term, pod, pod) {
-                self.repelling.add(&term.topology_key, Some(node));
+                self.anti_affinity_domains
+                    .add(&term.topology_key, Some(node));
             }
         }
-        if is_drawn_to(snapshot, pod, pod) {
+        if matches_affinity(snapshot, pod, pod) {
             for term in &pod.placement.affinity {
-                self.attracting.add(&term.topology_key, Some(node));
+                self.affinity_domains.add(&term.topology_key, Some(node));
             }
         }
     }
 }
 
-/// Whether its required affinity wants a pod like itself on the same node.
+/// Whether its required affinity asks for a pod like itself on the same node.
 pub fn clings_to_its_node(snapshot: &Snapshot, pod: &Pod) -> bool {
     let mut terms = pod.placement.affinity.iter();
-    terms.any(|term| &*term.topology_key == HOSTNAME) && is_drawn_to(snapshot, pod, pod)
+    terms.any(|term| &*term.topology_key == HOSTNAME) && matches_affinity(snapshot, pod, pod)
 }
 
-/// Only a pod that all terms select counts for any of them.
-fn is_drawn_to(snapshot: &Snapshot, pod: &Pod, other: &Pod) -> bool {
+/// The scheduler counts a pod only if it matches all the affinity terms.
+fn matches_affinity(snapshot: &Snapshot, pod: &Pod, other: &Pod) -> bool {
     let mut terms = pod.placement.affinity.iter();
     terms.all(|term| selects(snapshot, term, pod, other))
 }

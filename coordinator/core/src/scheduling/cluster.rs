@@ -1,7 +1,7 @@
 //! The snapshot's pods and nodes, indexed as the filters need them.
 //!
-//! Each index is built when it is first asked for, and lasts for one plan. A plan that asks nothing pays nothing,
-//! and one that asks about hundreds of workloads reads each pod a few times at most.
+//! Each index is built on first use and lasts for one plan. So a plan that asks nothing costs nothing, and one that
+//! asks about hundreds of workloads reads each pod only a few times.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,13 +19,14 @@ pub struct Cluster<'a> {
     /// By namespace, or `None` for all, and by label.
     labelled: Memo<(Option<String>, String), ByValue<'a, Pod>>,
     /// By namespace.
-    repelling: Memo<String, Repelling<'a>>,
+    anti_affinity_terms: Memo<String, AntiAffinityTerms<'a>>,
     /// By topology key.
     domains: Memo<String, ByValue<'a, Node>>,
 }
 
 /// Anti-affinity terms with their pods, by a label that the term asks for, or under `None` if it asks for none.
-pub(super) type Repelling<'a> = HashMap<Option<(&'a str, &'a str)>, Vec<(&'a PodTerm, &'a Pod)>>;
+pub(super) type AntiAffinityTerms<'a> =
+    HashMap<Option<(&'a str, &'a str)>, Vec<(&'a PodTerm, &'a Pod)>>;
 
 pub(super) struct Host<'a> {
     pub node: &'a Node,
@@ -45,7 +46,7 @@ impl<'a> Cluster<'a> {
             snapshot,
             hosts: OnceLock::new(),
             labelled: Memo::new(),
-            repelling: Memo::new(),
+            anti_affinity_terms: Memo::new(),
             domains: Memo::new(),
         }
     }
@@ -71,18 +72,15 @@ impl<'a> Cluster<'a> {
     pub(super) fn load<'h>(&self, host: &'h Host<'a>) -> &'h Load<'a> {
         host.load.get_or_init(|| {
             let pods: Vec<_> = self.snapshot.pods_on(host.node).filter(is_placed).collect();
-            let mut requested = Resources::default();
-            pods.iter().for_each(|pod| requested.add(&pod.requests));
-            let has_terminating = pods.iter().any(|pod| !pod.is_active());
             Load {
+                requested: Resources::sum(pods.iter().map(|pod| &*pod.requests)),
+                has_terminating: pods.iter().any(|pod| !pod.is_active()),
                 pods,
-                requested,
-                has_terminating,
             }
         })
     }
 
-    /// The pods on nodes that the selector picks, in one namespace or in all.
+    /// The scheduled pods that match the selector, in one namespace or in all.
     pub(super) fn selected(&self, namespace: Option<&str>, selector: &Selector) -> Vec<&'a Pod> {
         let mut pods = match self.rarest_label(namespace, selector) {
             None => self.placed_in(namespace),
@@ -100,7 +98,7 @@ impl<'a> Cluster<'a> {
         pods
     }
 
-    /// Of the labels that the selector asks for, the one that the fewest pods have. The others may be a whole release's.
+    /// The selector's label that the fewest pods have, to keep the search short. Others may match a whole Helm release.
     fn rarest_label<'s>(
         &self,
         namespace: Option<&str>,
@@ -125,16 +123,16 @@ impl<'a> Cluster<'a> {
             .get((namespace.map(Into::into), key.into()), index)
     }
 
-    /// The terms that may be about pods of this namespace.
-    pub(super) fn repelling(&self, namespace: &str) -> Arc<Repelling<'a>> {
-        self.repelling.get(namespace.into(), || {
-            let far = self.snapshot.pods.tagged(Tag::RepelsAcrossNamespaces);
-            let far = far
+    /// The anti-affinity terms that may select pods in this namespace.
+    pub(super) fn anti_affinity_terms(&self, namespace: &str) -> Arc<AntiAffinityTerms<'a>> {
+        self.anti_affinity_terms.get(namespace.into(), || {
+            let others = self.snapshot.pods.tagged(Tag::RepelsAcrossNamespaces);
+            let others = others
                 .filter(is_placed)
                 .filter(|pod| pod.namespace() != namespace);
-            let mut index = Repelling::new();
+            let mut index = AntiAffinityTerms::new();
             let mut pods = self.placed_in(Some(namespace));
-            pods.extend(far);
+            pods.extend(others);
             for alike in pods.chunk_by(|a, b| Arc::ptr_eq(&a.placement, &b.placement)) {
                 for term in &alike[0].placement.anti_affinity {
                     let rarest = |selector| self.rarest_label(Some(namespace), selector);
@@ -156,14 +154,12 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    /// Whether the pod would take another's place if it found no room. Every cluster has pods of the default priority.
+    /// Whether the pod could preempt another. It assumes that every cluster has pods of priority 0.
     pub fn may_preempt(&self, pod: &Pod) -> bool {
-        let (rules, mut lowly) = (
-            &pod.placement,
-            self.snapshot.pods.tagged(Tag::NegativePriority),
-        );
+        let rules = &pod.placement;
+        let mut negative = self.snapshot.pods.tagged(Tag::NegativePriority);
         !rules.never_preempts
-            && (rules.priority > 0 || lowly.any(|it| it.placement.priority < rules.priority))
+            && (rules.priority > 0 || negative.any(|it| it.placement.priority < rules.priority))
     }
 
     /// The nodes, by their value of a label.

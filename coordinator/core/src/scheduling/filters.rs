@@ -6,8 +6,8 @@ use super::{
     affinity::Affinity,
     cluster::Host,
     moving::{Move, When},
-    nodes::{Candidate, barring_taint},
-    spread::Counts,
+    nodes::{Candidate, untolerated_taint},
+    spread::SpreadCounts,
 };
 use crate::snapshot::{HostPort, Node, Pod};
 
@@ -29,7 +29,7 @@ pub enum Obstacle<'m> {
 
 impl Obstacle<'_> {
     /// Completes "2 nodes …".
-    pub(super) fn of_nodes(&self) -> String {
+    pub(super) fn describe_nodes(&self) -> String {
         match self {
             Self::Closed => "cordoned or not Ready".into(),
             Self::Taint(key) => format!("with the taint {key}"),
@@ -62,12 +62,12 @@ pub(super) struct Filters<'m, 'a> {
     pod: &'m Pod,
     when: When,
     affinity: Affinity<'m>,
-    spread: Vec<Counts<'m, 'a>>,
+    spread: Vec<SpreadCounts<'m, 'a>>,
 }
 
 impl<'m, 'a> Filters<'m, 'a> {
     pub fn new(moving: Move<'m, 'a>, pod: &'m Pod, when: When) -> Self {
-        let counts = |rule| Counts::new(moving, pod, rule, when);
+        let counts = |rule| SpreadCounts::new(moving, pod, rule, when);
         Self {
             moving,
             pod,
@@ -77,10 +77,10 @@ impl<'m, 'a> Filters<'m, 'a> {
         }
     }
 
-    /// The first, in the scheduler's order.
+    /// The first filter that rejects the pod, in the scheduler's order.
     pub fn obstacle(&self, host: &Host<'a>) -> Option<Obstacle<'m>> {
         let lacks = |(name, wanted): &(&str, i64)| *wanted > self.free(host, name);
-        by_node_alone(self.moving, self.pod, host.node)
+        node_obstacle(self.moving, self.pod, host.node)
             .or_else(|| self.has_port_taken(host).then_some(Obstacle::HostPort))
             .or_else(|| {
                 self.pod
@@ -89,26 +89,28 @@ impl<'m, 'a> Filters<'m, 'a> {
                     .find(lacks)
                     .map(|it| Obstacle::Resource(it.0))
             })
-            .or_else(|| self.by_topology(Candidate::existing(host.node)))
+            .or_else(|| self.topology_obstacle(Candidate::existing(host.node)))
     }
 
     pub fn admits(&self, host: &Host<'a>) -> bool {
         self.obstacle(host).is_none()
     }
 
-    /// Whether a new node like this one, and as large as need be, would take the pod.
-    pub fn admits_one_like(&self, node: &Node) -> bool {
-        suits_one_like(self.moving, self.pod, node)
-            && self.by_topology(Candidate::like(node)).is_none()
+    /// Whether a new node like this one would take the pod, assuming that it is large enough.
+    pub fn admits_new_node_like(&self, node: &Node) -> bool {
+        matches_new_node_like(self.moving, self.pod, node)
+            && self.topology_obstacle(Candidate::like(node)).is_none()
     }
 
-    pub fn by_topology(&self, node: Candidate) -> Option<Obstacle<'m>> {
+    pub fn topology_obstacle(&self, node: Candidate) -> Option<Obstacle<'m>> {
         if !self.spread.iter().all(|counts| counts.allows(node)) {
             Some(Obstacle::Spread)
-        } else if !self.affinity.attracts(node) {
+        } else if !self.affinity.satisfies_affinity(node) {
             Some(Obstacle::Affinity)
         } else {
-            self.affinity.repels(node).then_some(Obstacle::AntiAffinity)
+            self.affinity
+                .violates_anti_affinity(node)
+                .then_some(Obstacle::AntiAffinity)
         }
     }
 
@@ -121,8 +123,8 @@ impl<'m, 'a> Filters<'m, 'a> {
     pub fn free(&self, host: &Host<'a>, resource: &str) -> i64 {
         let load = self.moving.cluster.load(host);
         let free = host.node.allocatable.get(resource) - load.requested.get(resource);
-        let is_settled = self.when == When::Settled && !load.has_terminating;
-        if is_settled || matches!(self.when, When::Now | When::Evicted) {
+        let is_settled = self.when == When::TerminatingPodsGone && !load.has_terminating;
+        if is_settled || matches!(self.when, When::Now | When::OldPodsTerminating) {
             return free;
         }
         let gone = load
@@ -145,11 +147,11 @@ impl<'m, 'a> Filters<'m, 'a> {
     }
 }
 
-/// What no pod's coming or going changes.
-pub(super) fn by_node_alone<'m>(moving: Move, pod: &Pod, node: &'m Node) -> Option<Obstacle<'m>> {
+/// The obstacles that don't depend on other pods.
+pub(super) fn node_obstacle<'m>(moving: Move, pod: &Pod, node: &'m Node) -> Option<Obstacle<'m>> {
     if !moving.is_open(node) {
         Some(Obstacle::Closed)
-    } else if let Some(taint) = barring_taint(node, &pod.placement) {
+    } else if let Some(taint) = untolerated_taint(node, &pod.placement) {
         Some(Obstacle::Taint(&taint.key))
     } else {
         let is_selected = Candidate::existing(node).is_selected_by(&pod.placement);
@@ -157,9 +159,9 @@ pub(super) fn by_node_alone<'m>(moving: Move, pod: &Pod, node: &'m Node) -> Opti
     }
 }
 
-/// The taints of a node that is closed may be about that node alone, so a new one is taken to have none.
-pub(super) fn suits_one_like(moving: Move, pod: &Pod, node: &Node) -> bool {
-    (!moving.is_open(node) || barring_taint(node, &pod.placement).is_none())
+/// Ignores the taints of a node that takes no new pods, since they may come from its drain or failure.
+pub(super) fn matches_new_node_like(moving: Move, pod: &Pod, node: &Node) -> bool {
+    (!moving.is_open(node) || untolerated_taint(node, &pod.placement).is_none())
         && Candidate::like(node).is_selected_by(&pod.placement)
 }
 

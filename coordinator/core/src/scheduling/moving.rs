@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::OnceLock};
 use super::cluster::Cluster;
 use crate::snapshot::{Node, Pod, Resources, Snapshot};
 
-/// The nodes that pods are leaving. They are no place for a replacement, cordoned or not.
+/// The nodes being drained. They take no replacements, even if they aren't cordoned yet.
 #[derive(Default)]
 pub struct Closing<'a> {
     nodes: BTreeSet<&'a str>,
@@ -36,15 +36,13 @@ impl Closing<'_> {
             .is_some_and(|it| self.nodes.contains(it))
     }
 
-    /// What their pods will ask of the other nodes.
+    /// The total requests of the pods that will move off these nodes.
     pub(super) fn requested(&self, snapshot: &Snapshot) -> &Resources {
         self.requested.get_or_init(|| {
             let nodes = self.nodes.iter().filter_map(|name| snapshot.node(name));
             let pods = nodes.flat_map(|node| snapshot.pods_on(node));
             let moves = |pod: &&Pod| pod.is_active() && !pod.is_controlled_by("DaemonSet");
-            let mut sum = Resources::default();
-            pods.filter(moves).for_each(|pod| sum.add(&pod.requests));
-            sum
+            Resources::sum(pods.filter(moves).map(|pod| &*pod.requests))
         })
     }
 }
@@ -61,18 +59,17 @@ pub struct Move<'m, 'a> {
 pub(super) enum When {
     Now,
     /// The old pods have been evicted, and are still stopping.
-    Evicted,
+    OldPodsTerminating,
     /// The pods that are terminating now have gone. The old pods are still there.
-    Settled,
+    TerminatingPodsGone,
     /// The old pods have gone too.
-    Moved,
-    /// And so have all pods of the closing nodes.
-    Drained,
+    OldPodsGone,
+    /// All other pods on the closing nodes have gone too.
+    NodesDrained,
 }
 
 impl<'m> Move<'m, '_> {
-    /// The nodes of the old pods.
-    pub(super) fn homes(self) -> impl Iterator<Item = &'m Node> {
+    pub(super) fn old_nodes(self) -> impl Iterator<Item = &'m Node> {
         let snapshot = self.cluster.snapshot;
         self.old_pods.iter().filter_map(|pod| snapshot.node_of(pod))
     }
@@ -81,8 +78,9 @@ impl<'m> Move<'m, '_> {
         self.old_pods.iter().any(|old| old.meta.uid == pod.meta.uid)
     }
 
-    /// Workloads that are drawn to one label hold each other on a closing node, and would each wait for the other.
-    fn is_stuck_alike(&self, pod: &Pod) -> bool {
+    /// Workloads with the same pod affinity attract each other's replacements to the closing node. Each would wait for
+    /// the other to leave, so they count as leaving together.
+    fn is_leaving_with_same_affinity(&self, pod: &Pod) -> bool {
         let terms = &pod.placement.affinity;
         !terms.is_empty()
             && self.closing.has_pod(pod)
@@ -92,19 +90,25 @@ impl<'m> Move<'m, '_> {
                 .any(|old| old.placement.affinity == *terms)
     }
 
-    /// Whether the pod holds its resources and ports, and attracts and repels. A terminating one does.
+    /// Whether the pod counts for resources, host ports and (anti-)affinity, which it does while it terminates.
     pub(super) fn is_there(&self, pod: &Pod, when: When) -> bool {
         match when {
-            When::Now | When::Evicted => true,
-            When::Settled => pod.is_active(),
-            When::Moved => pod.is_active() && !self.is_old(pod) && !self.is_stuck_alike(pod),
-            When::Drained => pod.is_active() && !self.is_old(pod) && !self.closing.has_pod(pod),
+            When::Now | When::OldPodsTerminating => true,
+            When::TerminatingPodsGone => pod.is_active(),
+            When::OldPodsGone => {
+                pod.is_active() && !self.is_old(pod) && !self.is_leaving_with_same_affinity(pod)
+            }
+            When::NodesDrained => {
+                pod.is_active() && !self.is_old(pod) && !self.closing.has_pod(pod)
+            }
         }
     }
 
-    /// Spread constraints alone pass over terminating pods.
+    /// Unlike the other filters, topology spread ignores terminating pods.
     pub(super) fn counts_for_spread(&self, pod: &Pod, when: When) -> bool {
-        self.is_there(pod, when) && pod.is_active() && !(when == When::Evicted && self.is_old(pod))
+        self.is_there(pod, when)
+            && pod.is_active()
+            && !(when == When::OldPodsTerminating && self.is_old(pod))
     }
 
     /// Whether the node takes new pods at all.

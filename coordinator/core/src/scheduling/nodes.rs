@@ -1,8 +1,9 @@
-//! The filters that look at a node alone.
+//! The filters that depend only on the node: selectors, node affinity and taints.
 
 use k8s_openapi::api::core::v1::Taint;
 
 use crate::snapshot::{HOSTNAME, Node, NodeRequirement, Placement, Toleration};
+
 /// No real node has this name, or this value in a label.
 const NEW_NAME: &str = "(new)";
 
@@ -69,13 +70,13 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// As far as the node's labels and taints go.
+/// Checks only the node's labels and taints.
 pub fn may_run_on(node: &Node, rules: &Placement) -> bool {
-    barring_taint(node, rules).is_none() && Candidate::existing(node).is_selected_by(rules)
+    untolerated_taint(node, rules).is_none() && Candidate::existing(node).is_selected_by(rules)
 }
 
-/// Whether the pod's selectors would take another node with the same labels.
-pub fn may_run_on_one_like(node: &Node, rules: &Placement) -> bool {
+/// Whether the pod's selectors match a new node with the same labels but another name.
+pub fn selects_new_node_like(node: &Node, rules: &Placement) -> bool {
     Candidate::like(node).is_selected_by(rules)
 }
 
@@ -83,8 +84,7 @@ pub fn tolerates_taint(rules: &Placement, taint: &Taint) -> bool {
     rules.tolerations.iter().any(|it| tolerates(it, taint))
 }
 
-/// The first taint that keeps the pod off the node.
-pub fn barring_taint<'a>(node: &'a Node, rules: &Placement) -> Option<&'a Taint> {
+pub fn untolerated_taint<'a>(node: &'a Node, rules: &Placement) -> Option<&'a Taint> {
     let mut hard = node
         .taints
         .iter()

@@ -5,43 +5,44 @@ use std::collections::BTreeMap;
 
 use super::{
     moving::{Move, When},
-    nodes::{Candidate, barring_taint},
+    nodes::{Candidate, untolerated_taint},
 };
 use crate::snapshot::{Node, Pod, Spread};
 
 /// The pods that one constraint counts in each domain.
-pub(super) struct Counts<'m, 'a> {
+pub(super) struct SpreadCounts<'m, 'a> {
     moving: Move<'m, 'a>,
     pod: &'m Pod,
     rule: &'m Spread,
     by_domain: BTreeMap<&'m str, u32>,
-    least: u32,
+    minimum: u32,
 }
 
-impl<'m, 'a> Counts<'m, 'a> {
+impl<'m, 'a> SpreadCounts<'m, 'a> {
     pub fn new(moving: Move<'m, 'a>, pod: &'m Pod, rule: &'m Spread, when: When) -> Self {
         let mut counts = Self {
             moving,
             pod,
             rule,
             by_domain: BTreeMap::new(),
-            least: 0,
+            minimum: 0,
         };
-        // Here an empty selector counts no pod.
+        // In a spread constraint, an empty selector matches no pod.
         let selector = rule.selector.iter().filter(|it| !it.is_empty());
         let pods = selector.flat_map(|it| moving.cluster.selected(Some(pod.namespace()), it));
         let counted = pods.filter(|other| moving.counts_for_spread(other, when));
         for node in counted.filter_map(|other| moving.cluster.snapshot.node_of(other)) {
             counts.count(node);
         }
-        counts.least = counts.find_least();
+        counts.minimum = counts.find_minimum();
         counts
     }
 
     pub fn allows(&self, node: Candidate) -> bool {
         let itself = u32::from(self.rule.selects(&self.pod.labels));
-        self.on(node)
-            .is_some_and(|count| (count + itself).saturating_sub(self.least) <= self.rule.max_skew)
+        self.on(node).is_some_and(|count| {
+            (count + itself).saturating_sub(self.minimum) <= self.rule.max_skew
+        })
     }
 
     /// The pods in the node's domain, or `None` if the node lacks the label.
@@ -54,7 +55,7 @@ impl<'m, 'a> Counts<'m, 'a> {
     pub fn place(&mut self, node: &'m Node) {
         if self.rule.selects(&self.pod.labels) {
             self.count(node);
-            self.least = self.find_least();
+            self.minimum = self.find_minimum();
         }
     }
 
@@ -66,12 +67,12 @@ impl<'m, 'a> Counts<'m, 'a> {
         }
     }
 
-    /// Whether the constraint looks at the node at all.
+    /// Whether the node is eligible, so that its domain and its pods count towards the skew.
     pub fn includes(&self, node: &Node) -> bool {
         let rules = &self.pod.placement;
         // A node that is closing has predrain's taint, or soon will.
         let is_tainted = || {
-            barring_taint(node, rules).is_some()
+            untolerated_taint(node, rules).is_some()
                 || (self.moving.closing.has(node) && !self.pod.tolerates_draining)
         };
         rules
@@ -82,7 +83,7 @@ impl<'m, 'a> Counts<'m, 'a> {
             && !(self.rule.honors_taints && is_tainted())
     }
 
-    fn find_least(&self) -> u32 {
+    fn find_minimum(&self) -> u32 {
         let domains = self.moving.cluster.domains(&self.rule.topology_key);
         let mut empty = domains
             .iter()

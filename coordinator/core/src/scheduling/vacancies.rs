@@ -1,56 +1,56 @@
-//! Whether each of the replacements that start together is sure of a place.
+//! Whether each of several replacements that start together is certain to be scheduled.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     cluster::{Cluster, Host},
-    filters::{Filters, Obstacle, by_node_alone},
+    competition::CompetingPods,
+    filters::{Filters, Obstacle, node_obstacle},
     moving::{Closing, Move, When},
     nodes::Candidate,
-    rivals::Rivals,
 };
 use crate::snapshot::{HostPort, NodeRequirement, Pod, Resources, Selector, Toleration};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Prospect {
-    /// After this long at most, which placeholders may take to give way.
+    /// It fits, after waiting at most this long for preempted placeholders to stop.
     Room(Duration),
-    /// It fits alone, but so many others need a place too, and may take all that it could have.
-    Contested { rivals: usize },
+    /// It fits alone, but the other pods may take the room first.
+    Uncertain { other_pods: usize },
     NoRoom {
-        /// What bars each node.
-        lack: String,
+        /// Why the nodes reject it.
+        reasons: String,
         /// Its own node has no room for a second one either.
         needs_own_place: bool,
     },
 }
 
 impl Prospect {
-    /// A sentence, unless the pod is sure of a place.
+    /// Describes the shortage, or returns `None` if the pod is certain to fit.
     pub fn shortage(&self) -> Option<String> {
         Some(match self {
             Self::Room(_) => return None,
-            Self::Contested { rivals } => format!(
+            Self::Uncertain { other_pods } => format!(
                 "{} opted-in pods need a place at once, and the other nodes may not have room for them all, so its \
                  replacement may wait for a new node",
-                rivals + 1
+                other_pods + 1
             ),
-            Self::NoRoom { lack, .. } => {
+            Self::NoRoom { reasons, .. } => {
                 format!(
-                    "no other node has room now ({lack}), so a replacement would wait for a new node"
+                    "no other node has room now ({reasons}), so a replacement would wait for a new node"
                 )
             }
         })
     }
 }
 
-/// Remembers which nodes suit each shape of pod, so that a full cluster is searched once for all the pods that are alike.
+/// Caches the suitable nodes for each `Shape`, so that a full cluster is searched once for all similar pods.
 pub struct Vacancies<'m, 'a> {
     cluster: &'m Cluster<'a>,
     searches: BTreeMap<Shape<'m>, Search<'m, 'a>>,
 }
 
-/// All that decides whether a node suits a pod, but for its rules about other pods.
+/// Everything that decides whether a node suits a pod, except pod affinity, anti-affinity and topology spread.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Shape<'m> {
     requests: &'m Arc<Resources>,
@@ -61,11 +61,11 @@ struct Shape<'m> {
     preempts_below: i32,
 }
 
-/// It goes only as far through the nodes as a question has needed.
+/// A lazy search, which checks more nodes only when a caller asks for another suitable one.
 #[derive(Default)]
 struct Search<'m, 'a> {
     suitable: Vec<&'m Host<'a>>,
-    barred: BTreeMap<Obstacle<'m>, usize>,
+    rejected: BTreeMap<Obstacle<'m>, usize>,
     searched: usize,
 }
 
@@ -77,19 +77,19 @@ impl<'m, 'a> Vacancies<'m, 'a> {
         }
     }
 
-    /// For a copy of each of the pods, while they are all still there.
+    /// One answer for each pod's replacement, assuming that all the old pods are still running.
     pub fn prospects(&mut self, closing: &Closing, pods: &[&'m Pod]) -> Vec<Prospect> {
-        let rivals = Rivals::new(pods);
+        let competing = CompetingPods::new(pods);
         let prospect = |pod: &&'m Pod| {
-            let as_it_is = self.prospect(closing, pod, &rivals, i32::MIN);
-            // Only a negative priority marks a pod as one that is there to give way.
+            let without_preemption = self.prospect(closing, pod, &competing, i32::MIN);
+            // Count only pods of negative priority as victims: those are placeholders, and the rest do real work.
             let preempts_below = pod.placement.priority.min(0);
-            match as_it_is {
-                Prospect::Room(_) => as_it_is,
+            match without_preemption {
+                Prospect::Room(_) => without_preemption,
                 _ if self.cluster.may_preempt(pod) => {
-                    self.prospect(closing, pod, &rivals, preempts_below)
+                    self.prospect(closing, pod, &competing, preempts_below)
                 }
-                _ => as_it_is,
+                _ => without_preemption,
             }
         };
         pods.iter().map(prospect).collect()
@@ -99,7 +99,7 @@ impl<'m, 'a> Vacancies<'m, 'a> {
         &mut self,
         closing: &Closing,
         pod: &'m Pod,
-        rivals: &Rivals,
+        competing: &CompetingPods,
         preempts_below: i32,
     ) -> Prospect {
         let (cluster, old_pods, rules) = (self.cluster, &[pod], &pod.placement);
@@ -113,7 +113,7 @@ impl<'m, 'a> Vacancies<'m, 'a> {
             ..moving
         };
         let filters = Filters::new(moving, pod, When::Now);
-        let giving_way = |host: &'m Host<'a>| {
+        let victims = |host: &'m Host<'a>| {
             let pods = match preempts_below {
                 i32::MIN => &[][..],
                 _ => &cluster.load(host).pods[..],
@@ -122,7 +122,7 @@ impl<'m, 'a> Vacancies<'m, 'a> {
                 .filter(move |it| it.placement.priority < preempts_below)
         };
         let free = |host: &'m Host<'a>, resource: &str| {
-            let freed = giving_way(host).map(|it| it.requests.get(resource));
+            let freed = victims(host).map(|it| it.requests.get(resource));
             freed.fold(filters.free(host, resource), i64::saturating_add)
         };
         let obstacle = |host: &'m Host<'a>| {
@@ -131,7 +131,7 @@ impl<'m, 'a> Vacancies<'m, 'a> {
                     .iter()
                     .find(|(name, wanted)| *wanted > free(host, name))
             };
-            by_node_alone(alone, pod, host.node)
+            node_obstacle(alone, pod, host.node)
                 .or_else(|| filters.has_port_taken(host).then_some(Obstacle::HostPort))
                 .or_else(|| Some(Obstacle::Resource(lacking()?.0)))
         };
@@ -145,8 +145,8 @@ impl<'m, 'a> Vacancies<'m, 'a> {
             preempts_below,
         };
         let search = self.searches.entry(shape).or_default();
-        let (mut contest, mut wait) = (rivals.against(pod), None);
-        let mut barred = BTreeMap::<Obstacle, usize>::new();
+        let (mut spare, mut wait) = (competing.spare_capacity_for(pod), None);
+        let mut rejected = BTreeMap::<Obstacle, usize>::new();
         for index in 0.. {
             let Some(host) = search.get(index, cluster, obstacle) else {
                 break;
@@ -154,40 +154,41 @@ impl<'m, 'a> Vacancies<'m, 'a> {
             if closing.has(host.node) {
                 continue;
             }
-            if let Some(rule) = filters.by_topology(Candidate::existing(host.node)) {
-                *barred.entry(rule).or_default() += 1;
+            if let Some(rule) = filters.topology_obstacle(Candidate::existing(host.node)) {
+                *rejected.entry(rule).or_default() += 1;
                 continue;
             }
-            wait = giving_way(host)
+            wait = victims(host)
                 .map(|it| time_to_stop(it))
                 .chain(wait)
                 .max()
                 .or(Some(Duration::ZERO));
-            if contest.is_won_with(|resource| free(host, resource)) {
+            spare.add_node(|resource| free(host, resource));
+            if spare.fits_by_pod_count() {
                 return Prospect::Room(wait.unwrap_or_default());
             }
         }
         match wait {
-            Some(wait) if contest.is_won_by_volume() => return Prospect::Room(wait),
+            Some(wait) if spare.fits_by_total_requests() => return Prospect::Room(wait),
             Some(_) => {
-                return Prospect::Contested {
-                    rivals: rivals.count() - 1,
+                return Prospect::Uncertain {
+                    other_pods: competing.count() - 1,
                 };
             }
-            None => barred.extend(search.barred.clone()),
+            None => rejected.extend(search.rejected.clone()),
         }
 
-        let closed = closing.names().filter_map(|name| cluster.host(name));
-        for own in closed.filter_map(obstacle) {
-            barred.entry(own).and_modify(|nodes| *nodes -= 1);
+        let closing_hosts = closing.names().filter_map(|name| cluster.host(name));
+        for own in closing_hosts.filter_map(obstacle) {
+            rejected.entry(own).and_modify(|nodes| *nodes -= 1);
         }
-        let mut homes = pod.node.iter().filter_map(|name| cluster.host(name));
-        let needs_own_place = homes.any(|home| {
-            by_node_alone(alone, pod, home.node).is_none()
-                && !Filters::new(alone, pod, When::Settled).admits(home)
+        let mut own_node = pod.node.iter().filter_map(|name| cluster.host(name));
+        let needs_own_place = own_node.any(|host| {
+            node_obstacle(alone, pod, host.node).is_none()
+                && !Filters::new(alone, pod, When::TerminatingPodsGone).admits(host)
         });
         Prospect::NoRoom {
-            lack: in_words(&barred),
+            reasons: describe(&rejected),
             needs_own_place,
         }
     }
@@ -204,7 +205,7 @@ impl<'m, 'a> Search<'m, 'a> {
             let host = cluster.hosts().get(self.searched)?;
             self.searched += 1;
             match obstacle(host) {
-                Some(obstacle) => *self.barred.entry(obstacle).or_default() += 1,
+                Some(obstacle) => *self.rejected.entry(obstacle).or_default() += 1,
                 None => self.suitable.push(host),
             }
         }
@@ -219,9 +220,9 @@ fn time_to_stop(pod: &Pod) -> Duration {
     }
 }
 
-fn in_words(barred: &BTreeMap<Obstacle, usize>) -> String {
-    let counted = barred.iter().filter(|(_, nodes)| **nodes > 0);
-    let reasons = counted.map(|(obstacle, nodes)| format!("{nodes} {}", obstacle.of_nodes()));
+fn describe(rejected: &BTreeMap<Obstacle, usize>) -> String {
+    let counted = rejected.iter().filter(|(_, nodes)| **nodes > 0);
+    let reasons = counted.map(|(obstacle, nodes)| format!("{nodes} {}", obstacle.describe_nodes()));
     let reasons = Vec::from_iter(reasons).join(", ");
     match reasons.is_empty() {
         true => "there is no other node".into(),

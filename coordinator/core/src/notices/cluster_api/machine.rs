@@ -1,4 +1,4 @@
-//! The little of a Cluster API Machine that the hooks depend on, in the v1beta1 and v1beta2 layouts.
+//! The fields of a Cluster API Machine that the hooks depend on, in the v1beta1 and v1beta2 layouts.
 
 use std::collections::BTreeMap;
 

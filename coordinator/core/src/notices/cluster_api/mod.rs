@@ -1,10 +1,11 @@
 //! Decides which hooks a Machine should carry. Cluster API waits on a hook for ever, so every path here ends
 //! in its release.
 //!
-//! When the whole Cluster is deleted, predrain goes with the workers. Cluster API then passes over pre-drain hooks, but
-//! still waits on pre-terminate hooks. So a Machine gets the second hook only after it has been seen to wait at the first.
+//! When the whole Cluster is deleted, predrain dies with the workers. Cluster API then skips pre-drain hooks, but still
+//! waits on pre-terminate hooks, which nobody would release. So a Machine gets the pre-terminate hook only once it is
+//! seen waiting at the pre-drain hook.
 //!
-//! A workload that surges in waves needs evictions to get past its first wave, so it holds the first hook until a
+//! A workload that surges in waves needs evictions to get past its first wave, so it holds the pre-drain hook until the
 //! timeout.
 
 mod machine;
@@ -34,7 +35,7 @@ const PRE_TERMINATE: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/
 /// The Machine's status doesn't say in every version when the wait began.
 const PRE_TERMINATE_SINCE: &str = "predrain.dev/pre-terminate-since";
 const EXCLUDE_FROM_DRAINING: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
-/// Pods stop waiting this long before the hook runs out, so that the Event that says so comes before the drain.
+/// Pods stop waiting this long before the hook times out, so that the warning Event comes before the drain.
 const TIME_TO_WARN: Duration = Duration::from_secs(2);
 const OWNER: &str = "predrain";
 
@@ -53,7 +54,7 @@ pub struct ClusterApiConfig {
     pub evictions_are_held: bool,
 }
 
-/// What to do about each Machine, and the writes after which just their Interruptions are in force.
+/// The plan for each Machine, and the writes that bring the Interruptions in line with those plans.
 pub fn plan<'a>(
     snapshot: &Snapshot,
     policy: &Policy,
@@ -62,7 +63,7 @@ pub fn plan<'a>(
     now: Timestamp,
 ) -> (Vec<(&'a Machine, MachinePlan)>, Vec<Write>) {
     let (existing, mut config) = (snapshot.all_interruptions(), config.clone());
-    // A Machine that was already on its way has the hook, and predrain may not live to release it.
+    // The Cluster is being deleted. Release all pre-terminate hooks now, while predrain is still running.
     if machines.clone().any(skipped_its_drain) {
         config.pre_terminate_timeout = HumanDuration::default();
     }
@@ -82,12 +83,12 @@ pub fn plan<'a>(
     (plans, synchronise(SOURCE, &wanted, &existing))
 }
 
-/// Cluster API passes a pre-drain hook only when the Cluster or its control plane is going.
+/// Cluster API skips a pre-drain hook only when the Cluster or its control plane is being deleted.
 fn skipped_its_drain(machine: &Machine) -> bool {
     machine.stage >= Stage::AwaitsPreTerminate && machine.annotations.contains_key(PRE_DRAIN)
 }
 
-/// For when Machines are no longer followed.
+/// For when the Cluster API source is turned off.
 pub fn withdraw_all(snapshot: &Snapshot) -> Vec<Write> {
     synchronise(SOURCE, &[], &snapshot.all_interruptions())
 }
@@ -125,7 +126,7 @@ impl MachinePlan {
         }
         let (pre_drain, pre_terminate) =
             (config.pre_drain_timeout.0, config.pre_terminate_timeout.0);
-        // With no surge to wait for, the pre-drain hook is still the place to set the other.
+        // Even with the pre-drain stage off, its hook is needed as the moment to set the pre-terminate hook.
         let pre_drain_limit = if pre_drain.is_zero() {
             pre_terminate
         } else {
@@ -142,7 +143,7 @@ impl MachinePlan {
             plan.keep_only(machine, wanted);
             return plan;
         };
-        // A hook that is gone was released, by us or by hand, and never returns.
+        // A missing hook was released, by us or by hand, so don't put it back.
         wanted.retain(|hook, _| machine.annotations.contains_key(*hook));
 
         let hold_until = deleted_at.plus(pre_drain - TIME_TO_WARN.min(pre_drain / 2));
@@ -161,7 +162,7 @@ impl MachinePlan {
         let reached = |action, condition| {
             announcement(action)
                 .current(existing)
-                .is_some_and(|it| done(it, condition))
+                .is_some_and(|it| has_reached(it, condition))
         };
 
         if !pre_drain.is_zero() {
@@ -172,28 +173,28 @@ impl MachinePlan {
             }
         }
         let has_surged = pre_drain.is_zero() || reached(Action::Surge, conditions::SURGED);
-        let hands_over = machine.stage == Stage::AwaitsPreDrain && !pre_terminate.is_zero();
+        let sets_pre_terminate = machine.stage == Stage::AwaitsPreDrain && !pre_terminate.is_zero();
         if wanted.contains_key(PRE_DRAIN)
-            && (has_surged && (hands_over || pre_terminate.is_zero())
-                || plan.is_over(PRE_DRAIN, deleted_at, pre_drain_limit, now))
+            && (has_surged && (sets_pre_terminate || pre_terminate.is_zero())
+                || plan.check_timeout(PRE_DRAIN, deleted_at, pre_drain_limit, now))
         {
             wanted.remove(PRE_DRAIN);
-            wanted.extend(hands_over.then(|| (PRE_TERMINATE, OWNER.to_owned())));
+            wanted.extend(sets_pre_terminate.then(|| (PRE_TERMINATE, OWNER.to_owned())));
         }
 
-        let holding =
+        let waits_at_pre_terminate =
             machine.stage == Stage::AwaitsPreTerminate && wanted.contains_key(PRE_TERMINATE);
-        if holding || announcement(Action::Drain).current(existing).is_some() {
+        if waits_at_pre_terminate || announcement(Action::Drain).current(existing).is_some() {
             plan.announcements.push(announcement(Action::Drain));
         }
-        if holding {
+        if waits_at_pre_terminate {
             let recorded = machine
                 .annotations
                 .get(PRE_TERMINATE_SINCE)
                 .and_then(|text| text.parse().ok());
             let since = recorded.unwrap_or(now).min(now);
             if reached(Action::Drain, conditions::DRAINED)
-                || plan.is_over(PRE_TERMINATE, since, pre_terminate, now)
+                || plan.check_timeout(PRE_TERMINATE, since, pre_terminate, now)
             {
                 wanted.remove(PRE_TERMINATE);
             } else {
@@ -204,7 +205,8 @@ impl MachinePlan {
         plan
     }
 
-    fn is_over(
+    /// Returns whether the hook has timed out. If not, schedules a wake-up for when it will.
+    fn check_timeout(
         &mut self,
         hook: &'static str,
         since: Timestamp,
@@ -229,7 +231,7 @@ impl MachinePlan {
     }
 }
 
-fn done(interruption: &Interruption, condition: &str) -> bool {
+fn has_reached(interruption: &Interruption, condition: &str) -> bool {
     matches!(interruption.phase(), Phase::Missed | Phase::Ended) || interruption.is(condition)
 }
 

@@ -23,17 +23,17 @@ use crate::{
 
 const SOURCE: &str = "eviction";
 const STARTING: &str = "starting a replacement";
-/// An Interruption this old that no leader has taken up, or the cache hasn't seen, shows a broken controller.
+/// The controller is broken if an Interruption this old has no status, or hasn't reached the cache.
 pub const LONGEST_LAG: Duration = Duration::from_secs(30);
-/// Sooner than this, a second attempt is likelier another of a descheduler's strategies than a retry.
-const SOONEST_REPEAT: Duration = Duration::from_secs(1);
+/// A second eviction sooner than this is more likely from another descheduler strategy than a retry.
+const MIN_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// A descheduler counts a refusal with these words as an eviction, and never asks for that pod again.
 const IN_THE_BACKGROUND: &str = "Eviction triggered evacuation";
 
 #[derive(Clone, Debug, serde::Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct EvictionConfig {
-    /// The user that the controller is to the API server.
+    /// The controller's user name at the API server.
     pub own_user: String,
     /// A caller that has not asked again for this long has given up.
     pub give_up_after: HumanDuration,
@@ -58,7 +58,7 @@ pub enum Answer {
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
-    /// The write, if any, notes that the caller is still at it.
+    /// The write, if any, extends the Interruption because the caller is still retrying.
     Answer(Answer, Option<Write>),
     /// Give this answer, provided that the write succeeds.
     Announce(Answer, Write),
@@ -92,7 +92,7 @@ pub fn decide(
     let lifetime = config.give_up_after.0;
     let mut own = announcement(pod, node, now, lifetime);
     if pod.takes_background_eviction() {
-        // predrain evicts, and has until the pod's timeout and a little longer to do so.
+        // The caller won't retry, so predrain evicts the pod itself, and the Interruption must outlast its timeout.
         let timeout = policy.settings_of(snapshot, pod).timeout();
         own.spec.action = Some(Action::Drain);
         own.spec.expires_at = Some(now.plus(timeout).plus(lifetime));
@@ -103,11 +103,12 @@ pub fn decide(
     let current = own
         .current(&existing)
         .filter(|it| it.phase() != Phase::Ended && it.spec.expires_at > Some(now));
-    // Renewed even once the hold is over: a budget may still refuse the caller, and the surge is what opens it.
+    // Renew even after the hold is over: a PodDisruptionBudget may still refuse the caller, and needs the surge to
+    // allow it.
     let renewal = current
         .filter(|it| it.spec.expires_at < Some(now.plus(lifetime - lifetime / 10)))
         .map(|it| Write::update(it, json!({"spec": {"expiresAt": own.spec.expires_at}})));
-    let is_neglected = |it: &&Interruption| {
+    let is_unprocessed = |it: &&Interruption| {
         let created = it.metadata.creation_timestamp.as_ref();
         let age = created.map(|created| now.after(created.0));
         it.spec.node_name == node.name() && it.status.is_none() && age > Some(LONGEST_LAG)
@@ -121,16 +122,17 @@ pub fn decide(
     };
     let answer = match hold {
         Hold::None => Answer::Pass,
-        Hold::Waiting(_) if existing.iter().any(is_neglected) => Answer::PassWithWarning(
+        Hold::Waiting(_) if existing.iter().any(is_unprocessed) => Answer::PassWithWarning(
             "predrain did not hold this eviction: no controller leads".into(),
         ),
         Hold::Waiting(why) => holding(&why, current.map(|it| &it.spec)),
         Hold::Unannounced if let Some(current) = current => {
-            // Announcing it once more would change nothing, and the hold would never end.
+            // An Interruption exists but holds nothing. Another would do the same, and the caller would be refused for
+            // ever.
             if !current.awaits_repeat() {
                 return pass;
             }
-            if now < current.noticed_at().plus(SOONEST_REPEAT) {
+            if now < current.noticed_at().plus(MIN_RETRY_INTERVAL) {
                 return Decision::Answer(
                     holding("its replacement starts when you ask again", None),
                     None,
@@ -140,7 +142,8 @@ pub fn decide(
             return Decision::Announce(holding(STARTING, None), Write::update(current, patch));
         }
         Hold::Unannounced => {
-            // The eviction can overtake the leader's answer to the taint, whose limits must apply to it all the same.
+            // The eviction may arrive before the leader has seen the drainer's taint. Store the taint's Interruption
+            // then, so that its limits apply.
             let mut of_taints = taints::announcements(node, policy, rules, None, now).into_iter();
             let new = of_taints.find(|it| it.current(&existing).is_none());
             let new = new.unwrap_or(own);
@@ -151,15 +154,15 @@ pub fn decide(
     Decision::Answer(answer, renewal)
 }
 
-/// The pod, unless the API server is about to refuse the eviction anyway or predrain itself asks for it.
+/// The pod and its node, unless the API server will refuse the eviction anyway or the caller is predrain.
 fn target<'a>(
     snapshot: &'a Snapshot,
     config: &EvictionConfig,
     attempt: &Attempt,
 ) -> Option<(&'a Pod, &'a Node)> {
     let pod = snapshot.pods.get(&attempt.pod)?;
-    let is_meant = attempt.uid.iter().all(|uid| uid == pod.meta.uid.as_str());
-    (is_meant && attempt.user != config.own_user).then_some((pod, snapshot.node_of(pod)?))
+    let uid_matches = attempt.uid.iter().all(|uid| uid == pod.meta.uid.as_str());
+    (uid_matches && attempt.user != config.own_user).then_some((pod, snapshot.node_of(pod)?))
 }
 
 fn announcement(pod: &Pod, node: &Node, now: Timestamp, lifetime: Duration) -> Announcement {

@@ -5,24 +5,25 @@ use kube_core::ResourceExt;
 use serde_json::json;
 
 use super::{
-    signal::{Due, Reading, STANDING_HINT, Signal, Source},
-    write::{NAME_PREFIX, Write, digest, moved_deadline},
+    signal::{Due, REBALANCE_EVENT_ID, Reading, Signal, Source},
+    write::{NAME_PREFIX, Write, digest, updated_deadline},
 };
 use crate::{
     api::{Interruption, InterruptionSpec, Phase},
     time::Moment,
 };
 
-/// When the newest report that was applied had been issued. Older ones change nothing.
+/// The issue time of the newest report applied so far. Older reports are ignored.
 const REPORTED_AT: &str = "predrain.dev/reported-at";
-/// When the source said that the event was over. An event that a person withdrew lacks it, and so stays withdrawn.
+/// When the source said that the event was over. An Interruption that a person withdrew lacks it, so it isn't
+/// recreated.
 const OVER_AT: &str = "predrain.dev/over-at";
 
-/// Takes the place of `spec.eventID` where the cloud names no event. Apps then get the object's name, which is new each time.
+/// Replaces `spec.eventID` for sources without event IDs. Apps then get the object's name as the ID, which is unique.
 const EVENT_KEY: &str = "predrain.dev/event-key";
 
-/// What a queue announces about one run of an instance, and a later start ends.
-const ENDED_BY_A_START: [Source; 4] = [
+/// Queue events that apply to one run of an instance, so that starting it again ends them.
+const ENDED_BY_RESTART: [Source; 4] = [
     Source::AwsQueueSpot,
     Source::AwsQueueRebalance,
     Source::AwsLifecycleHook,
@@ -39,9 +40,10 @@ pub struct History {
 impl History {
     pub fn announce(&self, signal: &Signal, heard_at: Timestamp) -> Option<Write> {
         let reported = signal.issued_at.unwrap_or(heard_at);
+        let create = || Write::Create(self.new_entry(signal, reported));
         match self.latest(signal) {
             Some(entry) if entry.was_cleaned_up() => {
-                let mut again = self.entry(signal, reported);
+                let mut again = self.new_entry(signal, reported);
                 again.spec.noticed_at = Some(entry.noticed_at());
                 again.spec.deadline = deadline(signal, entry.spec.deadline, reported);
                 Some(Write::Create(again))
@@ -49,46 +51,44 @@ impl History {
             Some(entry) if time_in(entry, REPORTED_AT).is_some_and(|newest| reported <= newest) => {
                 None
             }
-            // A hint that was issued again adds nothing until the first has expired.
+            // Ignore a reissued rebalance recommendation until the first has expired.
             Some(entry) if signal.source == Source::AwsRebalance => {
                 let has_expired = entry.phase() == Phase::Ended && !entry.spec.withdrawn;
-                (has_expired && signal.issued_at.is_some())
-                    .then(|| Write::Create(self.entry(signal, reported)))
+                (has_expired && signal.issued_at.is_some()).then(create)
             }
             Some(entry) if entry.phase() != Phase::Ended => update(entry, signal, reported),
-            // `Ended` is final, so an event that passed here and was then postponed needs a new object.
+            // `Ended` is final, so an event that is postponed after its Interruption ended needs a new object.
             Some(entry) => {
                 let postponed = matches!(signal.due, Due::At(due) if due > heard_at && Some(due) != entry.spec.deadline);
-                (postponed && !entry.spec.withdrawn)
-                    .then(|| Write::Create(self.entry(signal, reported)))
+                (postponed && !entry.spec.withdrawn).then(create)
             }
-            None => (!self.is_stale(signal, reported))
-                .then(|| Write::Create(self.entry(signal, reported))),
+            None => (!self.is_stale(signal, reported)).then(create),
         }
     }
 
-    /// The event has ended. If it is not known yet, that is recorded too: its announcement may still come.
+    /// Ends the event. An unknown event is stored as withdrawn, in case its announcement arrives late.
     pub fn close(&self, signal: &Signal, heard_at: Timestamp) -> Vec<Write> {
         let over = signal.issued_at.unwrap_or(heard_at);
         let open: Vec<_> = self
-            .about(signal)
+            .entries_for(signal)
             .filter(|entry| over_at(entry).is_none())
             .collect();
         if !open.is_empty() {
-            let ended =
-                |entry: &&Interruption| happens_once(signal.source) || reported_by(entry, over);
+            let ended = |entry: &&Interruption| {
+                never_reuses_event_ids(signal.source) || reported_by(entry, over)
+            };
             return open
                 .into_iter()
                 .filter(ended)
                 .map(|entry| withdraw(entry, over))
                 .collect();
         }
-        match self.about(signal).max_by_key(|entry| over_at(entry)) {
+        match self.entries_for(signal).max_by_key(|entry| over_at(entry)) {
             Some(entry) => {
                 Vec::from_iter((over_at(entry) < Some(over)).then(|| withdraw(entry, over)))
             }
             None => {
-                let mut record = self.entry(signal, over);
+                let mut record = self.new_entry(signal, over);
                 record.spec.withdrawn = true;
                 record
                     .annotations_mut()
@@ -100,11 +100,11 @@ impl History {
 
     /// The instance was started at `start`.
     pub fn restart(&self, start: Timestamp) -> Vec<Write> {
-        let announced = ENDED_BY_A_START
+        let announced = ENDED_BY_RESTART
             .into_iter()
             .filter(|source| *source != Source::AwsStateChange);
         let earlier = announced
-            .flat_map(|source| self.of(source))
+            .flat_map(|source| self.entries_from(source))
             .filter(|entry| over_at(entry).is_none() && reported_by(entry, start));
         let stop = self.close(&Signal::instance_stop(), start);
         earlier
@@ -113,8 +113,8 @@ impl History {
             .collect()
     }
 
-    /// Brings the source's entries in line with its `reading`. What `previous` had too is left alone, so that an
-    /// `Interruption` that a person deleted stays deleted.
+    /// Brings the source's entries in line with its `reading`. Signals unchanged since `previous` are skipped, so that
+    /// an `Interruption` that a person deleted stays deleted.
     pub fn follow(
         &self,
         source: Source,
@@ -122,30 +122,32 @@ impl History {
         reading: &Reading,
         heard_at: Timestamp,
     ) -> Vec<Write> {
-        let (mut writes, known) = (Vec::new(), previous.foremost());
-        for signal in reading.foremost() {
+        let (mut writes, known) = (Vec::new(), previous.signals_to_store());
+        for signal in reading.signals_to_store() {
             let latest = self.latest(signal);
-            let is_due_again = latest.is_some_and(Interruption::was_cleaned_up);
+            let needs_recreating = latest.is_some_and(Interruption::was_cleaned_up);
             let may_have_expired = source == Source::AwsRebalance && latest.is_some();
-            if is_due_again || may_have_expired || !known.contains(&signal) {
+            if needs_recreating || may_have_expired || !known.contains(&signal) {
                 writes.extend(self.announce(signal, heard_at));
             }
-            // Once it has a successor, an entry must not bring the event back again.
+            // Withdraw a cleaned-up entry once it has been recreated, or it could bring the event back later.
             let replaced = self
-                .about(signal)
-                .filter(|it| it.was_cleaned_up() && !is_due_again);
+                .entries_for(signal)
+                .filter(|it| it.was_cleaned_up() && !needs_recreating);
             writes.extend(replaced.map(|entry| withdraw(entry, heard_at)));
         }
-        let gone = self.of(source).filter(|entry| {
+        let gone = self.entries_from(source).filter(|entry| {
             over_at(entry).is_none() && event_id(entry).is_some_and(|id| reading.rules_out(id))
         });
         writes.extend(gone.map(|entry| withdraw(entry, heard_at)));
         writes
     }
 
-    /// The entry that speaks for an event that is not over.
+    /// The current entry for the event, unless the source has said that it is over.
     fn latest(&self, signal: &Signal) -> Option<&Interruption> {
-        let open = self.about(signal).filter(|entry| over_at(entry).is_none());
+        let open = self
+            .entries_for(signal)
+            .filter(|entry| over_at(entry).is_none());
         open.max_by_key(|it| {
             (
                 it.phase() != Phase::Ended,
@@ -155,36 +157,36 @@ impl History {
         })
     }
 
-    fn of(&self, source: Source) -> impl Iterator<Item = &Interruption> {
+    fn entries_from(&self, source: Source) -> impl Iterator<Item = &Interruption> {
         self.entries.iter().filter(move |entry| {
             source.gave(entry) && entry.spec.node_uid.as_ref() == Some(&self.node_uid)
         })
     }
 
-    fn about(&self, signal: &Signal) -> impl Iterator<Item = &Interruption> {
-        self.of(signal.source)
+    fn entries_for(&self, signal: &Signal) -> impl Iterator<Item = &Interruption> {
+        self.entries_from(signal.source)
             .filter(|entry| event_id(entry) == Some(signal.event_id.as_str()))
     }
 
     fn is_stale(&self, signal: &Signal, reported: Timestamp) -> bool {
         let starts = self
-            .of(Source::AwsStateChange)
-            .filter(|_| ENDED_BY_A_START.contains(&signal.source));
-        let mut ends = self.about(signal).chain(starts).filter_map(over_at);
-        // A poll is never stale, and its clock may have been set back since the last one.
+            .entries_from(Source::AwsStateChange)
+            .filter(|_| ENDED_BY_RESTART.contains(&signal.source));
+        let mut ends = self.entries_for(signal).chain(starts).filter_map(over_at);
+        // Polled signals have no issue time and are never stale: the clock may just have been set back.
         ends.any(|over| {
-            happens_once(signal.source) || signal.issued_at.is_some() && reported <= over
+            never_reuses_event_ids(signal.source) || signal.issued_at.is_some() && reported <= over
         })
     }
 
-    fn entry(&self, signal: &Signal, reported: Timestamp) -> Box<Interruption> {
+    fn new_entry(&self, signal: &Signal, reported: Timestamp) -> Box<Interruption> {
         let noticed_at = whole_milliseconds(reported);
         let spec = InterruptionSpec {
             node_name: self.node_name.clone(),
             node_uid: Some(self.node_uid.clone()),
             cause: signal.cause,
             source: Some(signal.source.name().to_owned()),
-            event_id: names_its_events(signal.source).then(|| signal.event_id.clone()),
+            event_id: has_event_ids(signal.source).then(|| signal.event_id.clone()),
             noticed_at: Some(noticed_at),
             deadline: deadline(signal, None, noticed_at),
             expires_at: signal.expires_at,
@@ -230,11 +232,11 @@ impl History {
 }
 
 /// Whether an event ID of this source is never used again, so that its end is final whatever the clocks say.
-fn happens_once(source: Source) -> bool {
+fn never_reuses_event_ids(source: Source) -> bool {
     matches!(source, Source::AwsHealth | Source::AzureEventGrid)
 }
 
-fn names_its_events(source: Source) -> bool {
+fn has_event_ids(source: Source) -> bool {
     use Source::*;
     matches!(
         source,
@@ -248,9 +250,9 @@ fn names_its_events(source: Source) -> bool {
 }
 
 fn event_id(entry: &Interruption) -> Option<&str> {
-    // Release 0.1.0 stored a hint under its time.
+    // Release 0.1.0 stored a rebalance recommendation with its time as the event ID.
     if Source::AwsRebalance.gave(entry) {
-        return Some(STANDING_HINT);
+        return Some(REBALANCE_EVENT_ID);
     }
     let id = entry.spec.event_id.as_ref();
     id.or(entry.annotations().get(EVENT_KEY))
@@ -260,7 +262,7 @@ fn event_id(entry: &Interruption) -> Option<&str> {
 fn deadline(signal: &Signal, stored: Option<Timestamp>, reported: Timestamp) -> Option<Timestamp> {
     match signal.due {
         Due::Unstated => stored,
-        Due::At(time) => Some(moved_deadline(signal.cause, stored, time)),
+        Due::At(time) => Some(updated_deadline(signal.cause, stored, time)),
         Due::Within(notice) => stored.or(Some(reported.plus(notice))),
         Due::Started => Some(stored.map_or(reported, |stored| stored.min(reported))),
     }

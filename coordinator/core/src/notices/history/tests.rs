@@ -229,7 +229,7 @@ fn a_cleanup_ends_only_what_its_source_can_repeat() {
     ];
     for source in queued.into_iter().chain([AwsSpot, POLLED, NodeCondition]) {
         let signal = Signal::new(source, "a", Cause::Termination, Due::Unstated);
-        let entry = History::empty().entry(&signal, second(0));
+        let entry = History::empty().new_entry(&signal, second(0));
         assert_eq!(
             entry.outlasts_cleanup(second(1)),
             queued.contains(&source),
@@ -347,7 +347,7 @@ fn what_a_release_has_stored_is_understood() {
         ..History::empty()
     };
     let signal = Signal::new(Source::AwsSpot, "spot", Cause::Preemption, Due::Unstated);
-    let entry = history.about(&signal).next().unwrap();
+    let entry = history.entries_for(&signal).next().unwrap();
     assert_eq!(
         (time_in(entry, REPORTED_AT), over_at(entry)),
         (Some(second(1)), Some(second(2)))

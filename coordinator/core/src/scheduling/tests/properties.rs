@@ -88,10 +88,10 @@ impl World {
             let parts = [
                 it.apart.map(|(app, key)| apart(term(app, key))),
                 it.together.map(|(app, key)| together(term(app, key))),
-                it.spread.map(|(key, least, honors)| {
+                it.spread.map(|(key, minimum, honors)| {
                     spread(
                         key,
-                        json!({"minDomains": least, "nodeTaintsPolicy": policy(honors)}),
+                        json!({"minDomains": minimum, "nodeTaintsPolicy": policy(honors)}),
                     )
                 }),
                 it.is_terminating
@@ -122,7 +122,7 @@ impl World {
         let is_tainted = |node: usize| self.nodes[node].1 || closed == Some(node);
         let shares = |key, other: &Spec| self.domain(key, other.node) == self.domain(key, node);
         let here = || pods.iter().filter(|it| it.node == node);
-        let repels = |a: &Spec, b: &Spec, other| {
+        let violates_anti_affinity = |a: &Spec, b: &Spec, other| {
             a.apart
                 .is_some_and(|(app, key)| app == b.app && shares(key, other))
         };
@@ -138,18 +138,18 @@ impl World {
                     .filter(|it| it.node == index && it.app == "web" && !it.is_terminating);
                 *counts.entry(self.domain(key, index)).or_default() += counted.count();
             }
-            let least = counts
+            let minimum = counts
                 .values()
                 .min()
                 .filter(|_| counts.len() >= min_domains);
-            counts.get(&self.domain(key, node)).unwrap_or(&0) <= least.unwrap_or(&0)
+            counts.get(&self.domain(key, node)).unwrap_or(&0) <= minimum.unwrap_or(&0)
         });
         !is_tainted(node)
             && (new.cpu == 0 || here().map(|it| it.cpu).sum::<u32>() + new.cpu <= 4)
             && !(new.has_port && here().any(|it| it.has_port))
-            && !pods
-                .iter()
-                .any(|it| repels(new, it, it) || repels(it, new, it))
+            && !pods.iter().any(|it| {
+                violates_anti_affinity(new, it, it) || violates_anti_affinity(it, new, it)
+            })
             && is_drawn
             && is_spread
     }
@@ -191,7 +191,7 @@ proptest! {
         let old = &world.pods[0];
         let goes_too = |it: &Spec| is_drain && it.node == old.node && it.together.is_some() && it.together == old.together;
         let moved: Vec<_> = active[1..].iter().filter(|it| !goes_too(it)).cloned().collect();
-        for (when, pods) in [(When::Now, &world.pods[..]), (When::Settled, &active), (When::Moved, &moved)] {
+        for (when, pods) in [(When::Now, &world.pods[..]), (When::TerminatingPodsGone, &active), (When::OldPodsGone, &moved)] {
             let found: Vec<_> = ask(&snapshot, is_drain, |moving, pod| {
                 let (filters, hosts) = (Filters::new(moving, pod, when), moving.cluster.hosts());
                 (0..hosts.len()).filter(|index| filters.admits(&hosts[*index])).collect()

@@ -269,9 +269,15 @@ fn says_why_no_other_node_has_room() {
         snapshot
             .namespaces
             .put(from_value::<core::Namespace>(namespace).unwrap().into());
-        let lack = ask(&snapshot, true, |moving, pod| moving.lack_of_room(pod));
+        let found = ask(&snapshot, true, |moving, pod| {
+            let mut vacancies = Vacancies::new(moving.cluster);
+            match vacancies.prospects(moving.closing, &[pod]).pop()? {
+                Prospect::NoRoom { reasons, .. } => Some(reasons),
+                _ => None,
+            }
+        });
         let expected = (!expected.is_empty()).then(|| format!("1 {expected}"));
-        assert_eq!(lack, expected, "{own} beside {neighbour}");
+        assert_eq!(found, expected, "{own} beside {neighbour}");
     }
 }
 

@@ -10,7 +10,7 @@ fn sized((cpu, memory): (u32, u32)) -> Value {
     json!({"cpu": cpu.to_string(), "memory": memory.to_string()})
 }
 
-/// The pods are on `home`, and the other nodes have this much free.
+/// The pods are on `host`, and the other nodes have this much free.
 fn cluster(pods: &[(u32, u32)], free: &[(u32, u32)]) -> Snapshot {
     let mut snapshot = Snapshot::default();
     snapshot.nodes.put(node("home", "a", json!({})));
@@ -37,7 +37,7 @@ fn two_pods_need_room_for_two() {
     let two = |free: &[(u32, u32)]| prospects(&cluster(&[(2, 1), (2, 1)], free));
     assert_eq!(
         two(&[(3, 9), (1, 9)]),
-        vec![Prospect::Contested { rivals: 1 }; 2]
+        vec![Prospect::Uncertain { other_pods: 1 }; 2]
     );
     assert_eq!(two(&[(4, 2)]), [AT_ONCE; 2]);
     assert_eq!(two(&[(2, 1), (2, 1)]), [AT_ONCE; 2]);
@@ -46,7 +46,7 @@ fn two_pods_need_room_for_two() {
 #[test]
 fn a_small_pod_can_take_the_only_place_for_a_large_one() {
     let found = prospects(&cluster(&[(3, 1), (1, 1)], &[(3, 9), (1, 9)]));
-    assert_eq!(found, [Prospect::Contested { rivals: 1 }, AT_ONCE]);
+    assert_eq!(found, [Prospect::Uncertain { other_pods: 1 }, AT_ONCE]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn a_placeholder_gives_way_in_the_time_that_it_takes_to_stop() {
             .pods
             .put(pod("holder", "n0", &merged(holder, &rank)));
         let none = Prospect::NoRoom {
-            lack: "1 short of cpu".into(),
+            reasons: "1 short of cpu".into(),
             needs_own_place: true,
         };
         assert_eq!(prospects(&snapshot), [expected.unwrap_or(none)], "{image}");

@@ -1,30 +1,30 @@
-//! Whether other pods can take all the room that one pod could have.
+//! Whether pods that are scheduled at the same time can use up all the room that one of them needs.
 //!
-//! The scheduler takes pods in no set order, and picks among nodes by scores, so a packing that works proves nothing. A pod
-//! is sure of a place if the others cannot fill all the nodes that suit it, however they are placed: because they are too
-//! few, or too small in sum.
+//! The scheduler takes pods in no fixed order and picks nodes by score, so finding one packing that works proves
+//! nothing. A pod is certain to fit only if the others cannot fill all its suitable nodes, wherever they land: either
+//! they are too few, or their total requests are too small.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::snapshot::Pod;
 
-pub(super) struct Rivals<'r> {
+pub(super) struct CompetingPods<'r> {
     pods: &'r [&'r Pod],
-    /// For each resource, the sum of their requests, and those from the largest down.
+    /// For each resource, the total of their requests, and the requests in descending order.
     requests: BTreeMap<&'r str, (i64, Vec<i64>)>,
 }
 
-/// One of the rivals against the rest, over the nodes that have been found for it so far.
-pub(super) struct Contest<'r> {
-    rivals: &'r Rivals<'r>,
+/// The room that one pod's suitable nodes have beyond its own requests, which the other pods must fill to keep it out.
+pub(super) struct SpareCapacity<'r> {
+    competing: &'r CompetingPods<'r>,
     pod: &'r Pod,
-    /// The least that it takes to fill them all: in pods, and in shares of the others' requests.
+    /// What it takes at least to fill all the nodes: a number of pods, and a fraction of the others' total requests.
     pods_to_fill: usize,
     shares_to_fill: f64,
-    scarce: BTreeSet<&'r str>,
+    scarce_resources: BTreeSet<&'r str>,
 }
 
-impl<'r> Rivals<'r> {
+impl<'r> CompetingPods<'r> {
     pub fn new(pods: &'r [&'r Pod]) -> Self {
         let mut requests = BTreeMap::<_, (i64, Vec<_>)>::new();
         for (resource, amount) in pods.iter().flat_map(|pod| pod.requests.iter()) {
@@ -42,44 +42,49 @@ impl<'r> Rivals<'r> {
         self.pods.len()
     }
 
-    pub fn against(&'r self, pod: &'r Pod) -> Contest<'r> {
-        Contest {
-            rivals: self,
+    pub fn spare_capacity_for(&'r self, pod: &'r Pod) -> SpareCapacity<'r> {
+        SpareCapacity {
+            competing: self,
             pod,
             pods_to_fill: 0,
             shares_to_fill: 0.0,
-            scarce: BTreeSet::new(),
+            scarce_resources: BTreeSet::new(),
         }
     }
 }
 
-impl Contest<'_> {
+impl SpareCapacity<'_> {
     /// Adds a node that has room for the pod.
-    pub fn is_won_with(&mut self, free: impl Fn(&str) -> i64) -> bool {
+    pub fn add_node(&mut self, free: impl Fn(&str) -> i64) {
         let (mut pods, mut share) = (usize::MAX, f64::INFINITY);
         for (resource, own) in self.pod.requests.iter() {
             let spare = free(resource) - own;
             if let Some(count) = self.pods_to_exceed(resource, spare) {
                 pods = pods.min(count);
                 share = share.min(self.share_of(resource, spare));
-                self.scarce.insert(resource);
+                self.scarce_resources.insert(resource);
             }
         }
         self.pods_to_fill = self.pods_to_fill.saturating_add(pods);
         self.shares_to_fill += share;
-        self.pods_to_fill >= self.rivals.count()
     }
 
-    /// Each of the others goes to one node, and helps to fill it by its largest share at most.
-    pub fn is_won_by_volume(&self) -> bool {
+    /// Whether the other pods are too few to fill all the nodes.
+    pub fn fits_by_pod_count(&self) -> bool {
+        self.pods_to_fill >= self.competing.count()
+    }
+
+    /// Whether the others request too little in total to fill all the nodes. Each lands on one node, and fills it by at
+    /// most its largest share of a scarce resource.
+    pub fn fits_by_total_requests(&self) -> bool {
         let others = self
-            .rivals
+            .competing
             .pods
             .iter()
             .filter(|it| it.meta.uid != self.pod.meta.uid);
         let largest_share = |other: &&Pod| {
             let shares = self
-                .scarce
+                .scarce_resources
                 .iter()
                 .map(|it| self.share_of(it, other.requests.get(it)));
             shares.fold(0.0, f64::max)
@@ -87,9 +92,9 @@ impl Contest<'_> {
         self.shares_to_fill >= others.map(largest_share).sum()
     }
 
-    /// The fewest of the others that ask for more than this, if all of them together do.
+    /// How few of the other pods can together request more than `spare`. `None` if even all of them don't.
     fn pods_to_exceed(&self, resource: &str, spare: i64) -> Option<usize> {
-        let (_, amounts) = self.rivals.requests.get(resource)?;
+        let (_, amounts) = self.competing.requests.get(resource)?;
         let (mut own, mut sum) = (Some(self.pod.requests.get(resource)), 0i64);
         let mut others = amounts
             .iter()
@@ -102,7 +107,7 @@ impl Contest<'_> {
     }
 
     fn share_of(&self, resource: &str, amount: i64) -> f64 {
-        let all = self.rivals.requests.get(resource).map_or(0, |it| it.0);
+        let all = self.competing.requests.get(resource).map_or(0, |it| it.0);
         amount as f64 / (all - self.pod.requests.get(resource)).max(1) as f64
     }
 }
