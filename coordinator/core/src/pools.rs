@@ -9,7 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
+use json_patch::Patch;
 use k8s_openapi::api::core::v1 as core;
 use serde_json::json;
 
@@ -119,17 +119,10 @@ pub fn steer(
     terms.extend(ours);
     // Patch only the node affinity, so that affinity fields that this build doesn't know survive.
     let (path, value) = match spec.affinity {
-        Some(_) => (
-            &["spec", "affinity", "nodeAffinity"][..],
-            json!(affinity.node_affinity),
-        ),
-        None => (&["spec", "affinity"][..], json!(affinity)),
+        Some(_) => ("/spec/affinity/nodeAffinity", json!(affinity.node_affinity)),
+        None => ("/spec/affinity", json!(affinity)),
     };
-    let path = PointerBuf::from_tokens(path.iter().copied());
-    Some(Patch(vec![PatchOperation::Add(AddOperation {
-        path,
-        value,
-    })]))
+    serde_json::from_value(json!([{"op": "add", "path": path, "value": value}])).ok()
 }
 
 #[cfg(test)]

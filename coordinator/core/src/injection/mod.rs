@@ -77,7 +77,7 @@ pub fn inject(
     if let Some(port) = sidecar::port_in(spec) {
         istio::exempt(&mut additions, pod, spec, port);
         // If the webhook is reinvoked, the sidecar and the volume are the ones that we injected.
-        if !pre_stop::has_program_volume(spec) {
+        if !pre_stop::has_volume(spec, PROGRAM_VOLUME) {
             program = Err("the pod has its own sidecar".into());
         }
     } else if wanted == Inject::Sleep {
@@ -86,7 +86,7 @@ pub fn inject(
             warnings.push("predrain will not call the hook-url: it takes the sidecar".into());
         }
     } else {
-        if pre_stop::has_program_volume(spec) {
+        if pre_stop::has_volume(spec, PROGRAM_VOLUME) {
             program = Err(format!(
                 "the pod already has a volume named {PROGRAM_VOLUME}"
             ));
@@ -149,26 +149,14 @@ fn skip_reason(pod: &Pod, spec: &PodSpec) -> Option<&'static str> {
 
 fn runs_on_windows(spec: &PodSpec) -> bool {
     const OS: &str = "kubernetes.io/os";
-    let named = spec
-        .os
-        .as_ref()
-        .map(|os| &os.name)
-        .or_else(|| spec.node_selector.as_ref()?.get(OS));
-    if let Some(os) = named {
+    let selected = || spec.node_selector.as_ref()?.get(OS);
+    if let Some(os) = spec.os.as_ref().map(|os| &os.name).or_else(selected) {
         return os == "windows";
     }
-    let affinity = spec
-        .affinity
-        .as_ref()
-        .and_then(|affinity| affinity.node_affinity.as_ref());
-    let required = affinity.and_then(|it| {
-        it.required_during_scheduling_ignored_during_execution
-            .as_ref()
-    });
-    let terms = required
-        .iter()
-        .flat_map(|selector| &selector.node_selector_terms);
-    terms
+    let affinity = spec.affinity.iter().flat_map(|it| &it.node_affinity);
+    affinity
+        .flat_map(|it| &it.required_during_scheduling_ignored_during_execution)
+        .flat_map(|selector| &selector.node_selector_terms)
         .flat_map(|term| term.match_expressions.iter().flatten())
         .any(|rule| {
             let lists = |os: &str| rule.values.iter().flatten().any(|value| value == os);

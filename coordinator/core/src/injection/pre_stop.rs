@@ -40,11 +40,8 @@ pub fn is_needed(spec: &PodSpec) -> bool {
     without_pre_stop(spec).next().is_some()
 }
 
-pub fn has_program_volume(spec: &PodSpec) -> bool {
-    spec.volumes
-        .iter()
-        .flatten()
-        .any(|it| it.name == PROGRAM_VOLUME)
+pub fn has_volume(spec: &PodSpec, name: &str) -> bool {
+    spec.volumes.iter().flatten().any(|it| it.name == name)
 }
 
 /// Names a container that already has something where the program would be mounted.
@@ -54,17 +51,9 @@ pub fn mount_clash(spec: &PodSpec) -> Option<String> {
         top.is_none_or(|top| top == FOLDER.trim_start_matches('/'))
     };
     let (_, container) = without_pre_stop(spec).find(|(_, container)| {
-        let mounts = container
-            .volume_mounts
-            .iter()
-            .flatten()
-            .map(|it| &it.mount_path);
-        let devices = container
-            .volume_devices
-            .iter()
-            .flatten()
-            .map(|it| &it.device_path);
-        mounts.chain(devices).any(|path| overlaps(path))
+        let mut mounts = container.volume_mounts.iter().flatten();
+        let mut devices = container.volume_devices.iter().flatten();
+        mounts.any(|it| overlaps(&it.mount_path)) || devices.any(|it| overlaps(&it.device_path))
     })?;
     Some(format!(
         "container {} has a mount at {FOLDER}",

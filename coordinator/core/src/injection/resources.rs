@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::{
-    api::core::v1::{PodSpec, ResourceRequirements},
+    api::core::v1::{LimitRangeItem, PodSpec, ResourceRequirements},
     apimachinery::pkg::api::resource::Quantity,
 };
 
@@ -63,16 +63,13 @@ fn relevant_resources<'a>(
 
 /// The sizes worth trying, best first.
 fn candidates(wanted: Size, resource: &str, pod: &PodSpec, constraints: &Constraints) -> Vec<Size> {
-    let bounds = || constraints.bounds("Container").map(|(_, item)| item);
-    let least = bounds()
-        .filter_map(|item| amount(&item.min, resource))
-        .fold(0.0, f64::max);
-    let most = bounds()
-        .filter_map(|item| amount(&item.max, resource))
-        .fold(f64::INFINITY, f64::min);
-    let ratio = bounds()
-        .filter_map(|item| amount(&item.max_limit_request_ratio, resource))
-        .fold(f64::INFINITY, f64::min);
+    let bounds = |field: fn(&LimitRangeItem) -> &Amounts| {
+        let items = constraints.bounds("Container");
+        items.filter_map(move |(_, item)| amount(field(item), resource))
+    };
+    let least = bounds(|it| &it.min).fold(0.0, f64::max);
+    let most = bounds(|it| &it.max).fold(f64::INFINITY, f64::min);
+    let ratio = bounds(|it| &it.max_limit_request_ratio).fold(f64::INFINITY, f64::min);
     let step = if resource == "cpu" { 1.0 } else { 1e3 };
     let within_bounds = |value: f64| (value.max(least).min(most) / step).ceil() * step;
 

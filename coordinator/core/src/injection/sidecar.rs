@@ -70,12 +70,7 @@ pub fn clash(spec: &PodSpec) -> Option<String> {
     if containers(spec).any(|container| container.name == NAME) {
         return Some(format!("the pod already has a container named {NAME}"));
     }
-    let volume_taken = spec
-        .volumes
-        .iter()
-        .flatten()
-        .any(|volume| volume.name == NAME);
-    volume_taken.then(|| format!("the pod already has a volume named {NAME}"))
+    pre_stop::has_volume(spec, NAME).then(|| format!("the pod already has a volume named {NAME}"))
 }
 
 pub struct Sidecar<'a> {

@@ -30,32 +30,22 @@ impl Announcement {
     }
 
     fn attempt(&self, interruption: &Interruption) -> Option<u32> {
-        interruption
-            .metadata
-            .name
-            .as_ref()?
-            .strip_prefix(&self.prefix)?
-            .parse()
-            .ok()
+        let name = interruption.metadata.name.as_ref()?;
+        name.strip_prefix(&self.prefix)?.parse().ok()
     }
 
     /// The latest attempt, unless it was withdrawn or cleaned up.
     pub fn current<'a>(&self, existing: &[&'a Interruption]) -> Option<&'a Interruption> {
-        let attempts = existing
-            .iter()
+        let numbered = existing.iter().filter(|it| self.attempt(it).is_some());
+        numbered
             .copied()
-            .filter(|interruption| self.attempt(interruption).is_some());
-        attempts
-            .max_by_key(|interruption| self.attempt(interruption))
+            .max_by_key(|it| self.attempt(it))
             .filter(|latest| !latest.spec.withdrawn && !latest.was_cleaned_up())
     }
 
     pub fn next_attempt(&self, existing: &[&Interruption]) -> Write {
-        let latest = existing
-            .iter()
-            .filter_map(|interruption| self.attempt(interruption))
-            .max()
-            .unwrap_or(0);
+        let attempts = existing.iter().filter_map(|it| self.attempt(it));
+        let latest = attempts.max().unwrap_or(0);
         let name = format!("{}{}", self.prefix, latest.saturating_add(1));
         let mut new = Interruption::new(&name, self.spec.clone());
         new.metadata.annotations = self.annotations.clone();
@@ -70,13 +60,7 @@ pub fn synchronise(
     wanted: &[Announcement],
     existing: &[&Interruption],
 ) -> Vec<Write> {
-    let is_from = |name: &str| {
-        if source.ends_with('/') {
-            name.starts_with(source)
-        } else {
-            name == source
-        }
-    };
+    let is_from = |name: &str| name == source || source.ends_with('/') && name.starts_with(source);
     let is_ours = |it: &&Interruption| it.spec.source.as_deref().is_some_and(is_from);
     let mut unwanted: Vec<_> = existing
         .iter()

@@ -120,17 +120,11 @@ fn is_stalled(interruption: &Interruption, stall_timeout: Duration, now: Timesta
     if moving.is_some() {
         return false;
     }
-    let last_progress = interruption
-        .status
-        .as_ref()
-        .and_then(|status| status.last_progress_time);
+    let status = interruption.status.as_ref();
+    let last_progress = status.and_then(|status| status.last_progress_time);
     let last_transition = progressing.map(|condition| condition.last_transition_time.0);
-    now.after(
-        last_progress
-            .max(last_transition)
-            .unwrap_or_default()
-            .max(interruption.noticed_at()),
-    ) >= stall_timeout
+    let since = last_progress.max(last_transition).unwrap_or_default();
+    now.after(since.max(interruption.noticed_at())) >= stall_timeout
 }
 
 /// The answer to record for a response, when AWS will then end the instance, and why the heartbeats stop if they do.

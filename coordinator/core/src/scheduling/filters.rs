@@ -79,16 +79,11 @@ impl<'m, 'a> Filters<'m, 'a> {
 
     /// The first filter that rejects the pod, in the scheduler's order.
     pub fn obstacle(&self, host: &Host<'a>) -> Option<Obstacle<'m>> {
+        let mut requests = self.pod.requests.iter();
         let lacks = |(name, wanted): &(&str, i64)| *wanted > self.free(host, name);
         node_obstacle(self.moving, self.pod, host.node)
             .or_else(|| self.has_port_taken(host).then_some(Obstacle::HostPort))
-            .or_else(|| {
-                self.pod
-                    .requests
-                    .iter()
-                    .find(lacks)
-                    .map(|it| Obstacle::Resource(it.0))
-            })
+            .or_else(|| Some(Obstacle::Resource(requests.find(lacks)?.0)))
             .or_else(|| self.topology_obstacle(Candidate::existing(host.node)))
     }
 

@@ -82,15 +82,11 @@ impl<'m, 'a> Vacancies<'m, 'a> {
         let competing = CompetingPods::new(pods);
         let prospect = |pod: &&'m Pod| {
             let without_preemption = self.prospect(closing, pod, &competing, i32::MIN);
-            // Count only pods of negative priority as victims: those are placeholders, and the rest do real work.
-            let preempts_below = pod.placement.priority.min(0);
-            match without_preemption {
-                Prospect::Room(_) => without_preemption,
-                _ if self.cluster.may_preempt(pod) => {
-                    self.prospect(closing, pod, &competing, preempts_below)
-                }
-                _ => without_preemption,
+            if matches!(without_preemption, Prospect::Room(_)) || !self.cluster.may_preempt(pod) {
+                return without_preemption;
             }
+            // Count only pods of negative priority as victims, since that marks them as placeholders.
+            self.prospect(closing, pod, &competing, pod.placement.priority.min(0))
         };
         pods.iter().map(prospect).collect()
     }
@@ -126,14 +122,10 @@ impl<'m, 'a> Vacancies<'m, 'a> {
             freed.fold(filters.free(host, resource), i64::saturating_add)
         };
         let obstacle = |host: &'m Host<'a>| {
-            let lacking = || {
-                pod.requests
-                    .iter()
-                    .find(|(name, wanted)| *wanted > free(host, name))
-            };
+            let lacks = |(name, wanted): &(&str, i64)| *wanted > free(host, name);
             node_obstacle(alone, pod, host.node)
                 .or_else(|| filters.has_port_taken(host).then_some(Obstacle::HostPort))
-                .or_else(|| Some(Obstacle::Resource(lacking()?.0)))
+                .or_else(|| Some(Obstacle::Resource(pod.requests.iter().find(lacks)?.0)))
         };
 
         let shape = Shape {
@@ -147,10 +139,7 @@ impl<'m, 'a> Vacancies<'m, 'a> {
         let search = self.searches.entry(shape).or_default();
         let (mut spare, mut wait) = (competing.spare_capacity_for(pod), None);
         let mut rejected = BTreeMap::<Obstacle, usize>::new();
-        for index in 0.. {
-            let Some(host) = search.get(index, cluster, obstacle) else {
-                break;
-            };
+        for host in (0..).map_while(|index| search.get(index, cluster, obstacle)) {
             if closing.has(host.node) {
                 continue;
             }
@@ -158,11 +147,8 @@ impl<'m, 'a> Vacancies<'m, 'a> {
                 *rejected.entry(rule).or_default() += 1;
                 continue;
             }
-            wait = victims(host)
-                .map(|it| time_to_stop(it))
-                .chain(wait)
-                .max()
-                .or(Some(Duration::ZERO));
+            let slowest = victims(host).map(|it| time_to_stop(it)).max();
+            wait = wait.max(Some(slowest.unwrap_or_default()));
             spare.add_node(|resource| free(host, resource));
             if spare.fits_by_pod_count() {
                 return Prospect::Room(wait.unwrap_or_default());
@@ -171,9 +157,8 @@ impl<'m, 'a> Vacancies<'m, 'a> {
         match wait {
             Some(wait) if spare.fits_by_total_requests() => return Prospect::Room(wait),
             Some(_) => {
-                return Prospect::Uncertain {
-                    other_pods: competing.count() - 1,
-                };
+                let other_pods = competing.count() - 1;
+                return Prospect::Uncertain { other_pods };
             }
             None => rejected.extend(search.rejected.clone()),
         }

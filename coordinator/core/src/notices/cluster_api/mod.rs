@@ -69,10 +69,7 @@ pub fn plan<'a>(
     }
     let (mut plans, mut wanted) = (Vec::new(), Vec::new());
     for machine in machines {
-        let node = machine
-            .node_name
-            .as_ref()
-            .and_then(|name| snapshot.node(name));
+        let node = machine.node_name.as_ref().and_then(|it| snapshot.node(it));
         let node = node
             .filter(|node| !policy.dry_run && policy.limits.node_selector.selects(&node.labels));
         let node_uid = node.map(|node| node.meta.uid.as_str());

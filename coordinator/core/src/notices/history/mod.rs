@@ -219,15 +219,8 @@ impl History {
             ));
             format!("{node}-{}-{suffix}", signal.source)
         };
-        let is_free = |name: &String| {
-            self.entries
-                .iter()
-                .all(|entry| entry.metadata.name.as_ref() != Some(name))
-        };
-        (0..self.entries.len())
-            .map(name)
-            .find(is_free)
-            .unwrap_or_else(|| name(self.entries.len()))
+        let is_free = |name: &String| self.entries.iter().all(|it| it.name_any() != *name);
+        (0..).map(name).find(is_free).unwrap_or_default()
     }
 }
 
