@@ -12,10 +12,10 @@
 {{ toYaml $config }}
 {{- end -}}
 
-{{/* The controller's. Values kept from an earlier release have none. */}}
+{{/* The controller's ports. */}}
 {{- define "predrain.ports" -}}
-{{- $metrics := dig "ports" "metrics" 8080 .Values.controller | int -}}
-{{- $webhook := dig "ports" "webhook" 8443 .Values.controller | int -}}
+{{- $metrics := int .Values.controller.ports.metrics -}}
+{{- $webhook := int .Values.controller.ports.webhook -}}
 {{- if eq $metrics $webhook }}{{ fail "controller.ports.metrics and controller.ports.webhook must differ" }}{{ end -}}
 {{ toYaml (dict "metrics" $metrics "webhook" $webhook) }}
 {{- end -}}

@@ -37,11 +37,7 @@ pub(super) struct Receiver {
 
 impl Receiver {
     pub fn wants(&self, milestone: Milestone) -> bool {
-        match &self.events {
-            Some(events) => events.contains(&milestone),
-            // A template may know only the events that release 0.1.0 had.
-            None => milestone != Milestone::Recovered || self.template.is_none(),
-        }
+        self.events.iter().all(|events| events.contains(&milestone))
     }
 }
 

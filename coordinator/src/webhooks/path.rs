@@ -96,7 +96,7 @@ impl PathKeeper {
         let path = path_in(&configuration);
         self.path.0.send_replace(path.map(Into::into));
 
-        // Owning it would fail the next apply that states a path, as a rollback to 0.1.0 does.
+        // Give up the field, or a Helm upgrade to `secretPath: false` would fail with a conflict.
         if path.is_some_and(|it| it.starts_with(BEFORE_TOKEN))
             && let Some(patch) = ownership::releasing(&configuration.metadata)
             && let Err(error) = api.patch(name, &patching(), &patch).await

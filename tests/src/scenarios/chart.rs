@@ -54,6 +54,8 @@ async fn typos_are_refused_and_every_option_renders(lab: &Lab) -> Result<()> {
             json!({"controller": {"ports": {"webhook": 8080}}}),
             "must differ",
         ),
+        // As `helm upgrade --reuse-values` gives for a value that the installed release lacks.
+        (json!({"boost": null}), "missing property 'boost'"),
         (json!({"controller": {"resources": {"limit": {}}}}), "limit"),
         (
             json!({"image": {"registry": ""}}),

@@ -392,7 +392,7 @@ async fn only_the_api_server_is_believed_also_on_the_hosts_network(lab: &Lab) ->
     })
     .await?;
 
-    // This states the path as 0.1.0 does, and Helm meets no other owner of it. The log's level rolls the pods.
+    // The chart now states the path, and Helm must meet no other owner of it. The log's level rolls the pods.
     let stated = json!({"eviction": {"secretPath": false}});
     lab.install(lean(
         json!({"controller": controller, "webhooks": stated, "log": {"level": "debug"}}),

@@ -1,8 +1,3 @@
-{{/* Not empty if the controller is confined. Values kept from a release that had no such switch leave it on. */}}
-{{- define "predrain.confined" -}}
-{{- if dig "admissionPolicy" "enabled" true .Values.controller }}true{{ end -}}
-{{- end -}}
-
 {{/* CEL for the keys at which two maps differ. Takes (list "one map" "the other"). */}}
 {{- define "predrain.changedKeys" -}}
 {{- $a := printf "dyn(%s)" (first .) }}{{ $b := printf "dyn(%s)" (last .) -}}

@@ -1,7 +1,7 @@
-{{- if include "predrain.confined" . }}
+{{- if .Values.controller.admissionPolicy.enabled }}
 {{- $name := printf "%s-controller" (include "predrain.fullname" .) }}
 {{- $always := list "apiVersion" "kind" "metadata" "spec" "metadata.annotations" "metadata.labels" "metadata.generation" "metadata.managedFields" "metadata.resourceVersion" }}
-{{- range dig "admissionPolicy" "otherKeys" (list) .Values.controller }}
+{{- range .Values.controller.admissionPolicy.otherKeys }}
 {{- $always = concat $always (list (print "annotation " .) (print "label " .)) }}
 {{- end }}
 # RBAC cannot name fields. Without this, the right to patch a pod or a workload would be the right to run any image in it.
@@ -64,7 +64,7 @@ spec:
         }[?variables.resource].orValue([])
     - name: takesMarks
       expression: variables.resource in ['pods', 'nodes', 'replicasets.apps', 'machines.cluster.x-k8s.io']
-    # Release 0.1.0 also takes the hash label off a pod that it detaches.
+    # Undoing a detach by release 0.1.0 puts the hash label back.
     - name: writableIfDetached
       expression: >-
         variables.resource == 'pods'

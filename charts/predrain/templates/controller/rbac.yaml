@@ -77,7 +77,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  {{- if dig "enabled" true (default (dict) .Values.boost) }}
+  {{- if .Values.boost.enabled }}
   - apiGroups: [""]
     resources: [pods/resize]
     verbs: [patch]

@@ -36,7 +36,7 @@ spec:
         && object.metadata.?labels[?'app.kubernetes.io/component'].orValue('') in ['headroom', 'headroom-images']
       message: a placeholder may not pass for another part of predrain
       reason: Forbidden
-    {{- if include "predrain.confined" . }}
+    {{- if .Values.controller.admissionPolicy.enabled }}
     {{- $image := include "predrain.sidecarImage" . }}
     # Another webhook may have pinned the image to its digest.
     - expression: >-

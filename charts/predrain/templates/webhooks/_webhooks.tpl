@@ -5,7 +5,7 @@
 
 {{/* Not empty if pools.avoidFor is longer than zero, in whatever unit. */}}
 {{- define "predrain.webhooks.pools" -}}
-{{- if regexMatch "[1-9]" (toString (default 0 (.Values.pools).avoidFor)) }}true{{ end -}}
+{{- if regexMatch "[1-9]" (toString (default 0 .Values.pools.avoidFor)) }}true{{ end -}}
 {{- end -}}
 
 {{- define "predrain.webhooks.mutate" -}}
@@ -14,7 +14,7 @@
 
 {{/* Not empty if the controller is to make up the eviction webhook's path. */}}
 {{- define "predrain.webhooks.secretPath" -}}
-{{- if and .Values.webhooks.eviction.enabled (dig "secretPath" true .Values.webhooks.eviction) }}true{{ end -}}
+{{- if and .Values.webhooks.eviction.enabled .Values.webhooks.eviction.secretPath }}true{{ end -}}
 {{- end -}}
 
 {{- define "predrain.webhooks.name" -}}

@@ -197,8 +197,9 @@ pub async fn from_cluster(
     lister
         .in_scope::<PersistentVolumeClaim, _>(|it| &mut it.claims)
         .await?;
-    // A role that was made for release 0.1.0 lacks these, and must not bring a warning.
-    lister.list(&(), namespace, Inventory::add_quota).await?;
+    if !lister.list(&(), namespace, Inventory::add_quota).await? {
+        lister.forbidden.push("resourcequotas".into());
+    }
     // KEDA makes a HorizontalPodAutoscaler for each, so a user who may not list these misses little.
     let keda = ApiResource::from_gvk(&GroupVersionKind::gvk(
         "keda.sh",
