@@ -71,20 +71,15 @@ fn run_program(program: impl FnOnce() -> anyhow::Result<ExitCode>) -> ExitCode {
     })
 }
 
-fn dispatch(
-    Arguments {
-        command,
-        connection,
-    }: Arguments,
-) -> anyhow::Result<ExitCode> {
-    match command {
+fn dispatch(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    match arguments.command {
         Command::Cli(command) => {
             let reader = cli::Reader {
                 file: |path| Config::load(path).map(Config::into_release),
                 text: |yaml| Config::parse(yaml).map(Config::into_release),
                 values: Config::release_of_values,
             };
-            block_on(command.run(connection, reader, Arguments::command()))
+            block_on(command.run(arguments.connection, reader, Arguments::command()))
         }
         Command::Controller {
             config,

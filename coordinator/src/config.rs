@@ -24,7 +24,7 @@ use crate::{
 };
 
 const MAX_BYTES: u64 = 1 << 20;
-/// Alerts are read from the history, and sources look there to know a repeated notice.
+/// Alerts are computed from ended Interruptions, and sources use them to recognise a repeated notice.
 const SHORTEST_HISTORY: HumanDuration = HumanDuration::seconds(15 * 60);
 /// The chart's values that a forecast depends on, and that the chart hands to the controller as they are.
 const VALUES_FOR_FORECASTS: [&str; 7] = [
@@ -108,7 +108,7 @@ impl Config {
         tree.map_or(Ok(Self::default()), Self::from_tree)
     }
 
-    /// `None` if they set nothing that it has. As a dependency, the chart has its values under its name.
+    /// `None` if the values set nothing that the commands use. As a subchart, predrain has its values under its name.
     pub fn release_of_values(values: Value) -> anyhow::Result<Option<Release>> {
         let values = values.get("predrain").unwrap_or(&values);
         let mut tree = json!({});
@@ -167,7 +167,7 @@ impl Config {
     pub fn assumptions(&self) -> Assumptions {
         Assumptions {
             gcp_notice: self.agent.gcp.preemption_notice.0,
-            // A dry run is a trial of what predrain would do, and has no webhooks whatever its values say.
+            // A dry run never has webhooks, so assume that a real install would inject.
             injection_is_off: !self.dry_run
                 && self.webhooks.iter().all(|it| it.injection.is_none()),
             ..Assumptions::default()

@@ -94,7 +94,7 @@ pub async fn run(config: Config, own: Key) -> anyhow::Result<()> {
         result = serve => result,
         () = stop => Ok(()),
     };
-    // Work is simply dropped: the next leader finds all that it needs in the API server.
+    // Drop the work in progress: the next leader resumes from what is stored in the API server.
     readiness.set(false);
     tokio::join!(election.resign(), executor.events.flush());
     info!("stopped");

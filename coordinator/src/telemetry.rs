@@ -71,7 +71,7 @@ impl Readiness {
         self.0.store(ready, Ordering::Relaxed);
     }
 
-    pub fn get(&self) -> bool {
+    fn get(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 }

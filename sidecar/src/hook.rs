@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr},
     time::Duration,
 };
 
@@ -21,7 +21,7 @@ use tokio::{
 use crate::log;
 
 const REPEAT_INTERVAL: Duration = Duration::from_millis(500);
-/// Doubles after each call that runs out, so an app that does its work inside the call gets there too.
+/// Doubles after each timeout, so that an app that does its work inside the request can finish.
 const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_CALL_TIMEOUT: Duration = Duration::from_secs(3600);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -77,17 +77,17 @@ pub async fn relay(
 }
 
 async fn announce(url: &HookUrl, notice: &Notice, progress: &watch::Sender<Option<Progress>>) {
-    let mut patience = FIRST_CALL_TIMEOUT;
+    let mut call_timeout = FIRST_CALL_TIMEOUT;
     let mut last_answer = None;
     loop {
-        let answer = match timeout(patience, call(url, Method::POST, notice)).await {
+        let answer = match timeout(call_timeout, call(url, Method::POST, notice)).await {
             Ok(Ok(StatusCode::ACCEPTED)) => Answer::Working,
             Ok(Ok(status)) if status.is_success() => Answer::Ready,
             Ok(Ok(status)) => Answer::Failed(format!("the app answered {status}")),
             Ok(Err(error)) => Answer::Failed(format!("the app can't be reached: {error}")),
             Err(_) => {
-                let waited = patience.as_secs();
-                patience = (patience * 2).min(LONGEST_CALL_TIMEOUT);
+                let waited = call_timeout.as_secs();
+                call_timeout = (call_timeout * 2).min(LONGEST_CALL_TIMEOUT);
                 Answer::Failed(format!("the app did not answer within {waited} s"))
             }
         };
@@ -110,7 +110,7 @@ async fn announce(url: &HookUrl, notice: &Notice, progress: &watch::Sender<Optio
     }
 }
 
-/// Uses another method than the notice does, so that an app which only knows notices won't mistake it for one.
+/// Uses DELETE, so that an app that only handles notices cannot mistake this for one.
 async fn cancel(url: &HookUrl, notice: &Notice) {
     let cancellation = Cancellation {
         notice,
@@ -170,14 +170,8 @@ async fn connect(url: &HookUrl) -> io::Result<TcpStream> {
     if url.host() != "localhost" {
         return TcpStream::connect((url.host(), url.port())).await;
     }
-    let [v4, v6] = [
-        IpAddr::from(Ipv4Addr::LOCALHOST),
-        IpAddr::from(Ipv6Addr::LOCALHOST),
-    ];
-    match TcpStream::connect(SocketAddr::new(v4, url.port())).await {
-        Ok(stream) => Ok(stream),
-        Err(error) => TcpStream::connect(SocketAddr::new(v6, url.port()))
-            .await
-            .map_err(|_| error),
-    }
+    let v4 = TcpStream::connect((Ipv4Addr::LOCALHOST, url.port())).await;
+    let Err(error) = v4 else { return v4 };
+    let v6 = TcpStream::connect((Ipv6Addr::LOCALHOST, url.port())).await;
+    v6.map_err(|_| error)
 }

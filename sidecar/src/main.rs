@@ -28,8 +28,12 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Ok(Command::Leave { port }) => return exit_code(stopping::pre_stop::leave(port)),
         #[cfg(target_os = "linux")]
-        Ok(Command::Settle { floor, most, port }) => {
-            stopping::pre_stop::settle(floor, most, port);
+        Ok(Command::Settle {
+            floor,
+            max_wait,
+            port,
+        }) => {
+            stopping::pre_stop::settle(floor, max_wait, port);
             return ExitCode::SUCCESS;
         }
         #[cfg(not(target_os = "linux"))]
@@ -45,20 +49,20 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let outcome = tokio::runtime::Builder::new_current_thread()
+    let result = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .and_then(|runtime| {
-            let outcome = LocalSet::new().block_on(&runtime, run(options));
+            let result = LocalSet::new().block_on(&runtime, run(options));
             // A name look-up that hangs must not delay the exit.
             runtime.shutdown_background();
-            outcome
+            result
         });
-    exit_code(outcome)
+    exit_code(result)
 }
 
-fn exit_code(outcome: io::Result<()>) -> ExitCode {
-    match outcome {
+fn exit_code(result: io::Result<()>) -> ExitCode {
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log::error(error);
@@ -79,7 +83,7 @@ async fn run(options: Options) -> io::Result<()> {
         tokio::task::spawn_local(hook::relay(url, file.subscribe(), report));
         progress
     });
-    // Notices work without this, and a sidecar that exits would take the pod out of service.
+    // Only log a failure: notices still work, and a sidecar that exits would make the pod unready.
     #[cfg(target_os = "linux")]
     if let Err(error) = stopping::start(
         address.port(),

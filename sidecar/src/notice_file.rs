@@ -56,7 +56,7 @@ impl NoticeFile {
         }
     }
 
-    /// Reads the file now. One that can't be understood neither starts nor cancels anything.
+    /// Reads the file now. An invalid file neither starts nor cancels a notice.
     pub fn refresh(&self) -> Option<Notice> {
         match self.read() {
             Ok(notice) => {
@@ -73,7 +73,7 @@ impl NoticeFile {
         self.notice.borrow().clone()
     }
 
-    /// Repeats the notice with `leaving`, for good. Without one, only an app that opted in is told.
+    /// Sets `leaving` on the notice permanently. If there is no notice, creates one only for an app that opted in.
     pub fn leave(&self, is_opted_in: bool) {
         let deletion = || is_opted_in.then(|| Notice::new("deletion", "Deletion"));
         if let Some(mut notice) = self.refresh().or_else(deletion) {
@@ -82,7 +82,7 @@ impl NoticeFile {
         }
     }
 
-    /// From when the notice came until its deadline.
+    /// When the notice was first seen, and its deadline.
     pub fn notice_period(&self) -> Option<(SystemTime, SystemTime)> {
         let notice = self.notice.borrow();
         let deadline = humantime::parse_rfc3339(notice.as_ref()?.deadline.as_ref()?).ok()?;
@@ -109,10 +109,8 @@ impl NoticeFile {
                 deadline,
                 ..
             }) => {
-                log::info(format_args!(
-                    "notice {id}: {cause}, deadline {}",
-                    deadline.as_deref().unwrap_or("none")
-                ));
+                let deadline = deadline.as_deref().unwrap_or("none");
+                log::info(format_args!("notice {id}: {cause}, deadline {deadline}"));
             }
             None => log::info("the notice was cancelled"),
         }

@@ -42,7 +42,7 @@ pub enum Command {
     },
     Settle {
         floor: Duration,
-        most: Duration,
+        max_wait: Duration,
         port: u16,
     },
     Print(&'static str),
@@ -58,8 +58,8 @@ pub struct Options {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Settling {
-    /// Absent unless the pod asked to stop when its traffic has.
-    pub most: Option<Duration>,
+    /// `--settle-max`. `None` unless the pod waits for its traffic to stop.
+    pub max_wait: Option<Duration>,
     pub install: Option<PathBuf>,
     pub stop_time: Option<Duration>,
     pub node_addresses: Vec<IpAddr>,
@@ -93,7 +93,7 @@ impl Command {
                 "--hook-url" => options.hook_url = parse_hook_url(&value()?)?,
                 "--listen" => options.listen = Some(parse_address(&value()?)?),
                 "--notice-file" => options.notice_file = value()?.into(),
-                "--settle-max" => options.settling.most = Some(seconds(flag, &value()?)?),
+                "--settle-max" => options.settling.max_wait = Some(seconds(flag, &value()?)?),
                 "--install" => options.settling.install = Some(value()?.into()),
                 "--stop-time" => options.settling.stop_time = Some(seconds(flag, &value()?)?),
                 "--node-ips" => options.settling.node_addresses = parse_addresses(&value()?),
@@ -122,9 +122,9 @@ impl Command {
         };
         match (command, arguments) {
             ("leave", rest) => Ok(Self::Leave { port: port(rest)? }),
-            (_, [floor, most, rest @ ..]) => Ok(Self::Settle {
+            (_, [floor, max_wait, rest @ ..]) => Ok(Self::Settle {
                 floor: seconds("FLOOR", floor)?,
-                most: seconds("MAX", most)?,
+                max_wait: seconds("MAX", max_wait)?,
                 port: port(rest)?,
             }),
             _ => Err("settle needs FLOOR and MAX".into()),
@@ -141,14 +141,14 @@ fn seconds(name: &str, text: &str) -> Result<Duration, String> {
     number(name, text).map(Duration::from_secs)
 }
 
-/// The kubelet fills this in, and what it leaves there must not keep the pod from starting.
+/// The downward API fills this in. Invalid entries are ignored, so that they cannot keep the pod from starting.
 fn parse_addresses(text: &str) -> Vec<IpAddr> {
     text.split(',')
         .filter_map(|it| it.trim().parse().ok())
         .collect()
 }
 
-/// An empty value, as a template leaves behind, means no hook.
+/// An empty value, such as from an unset template variable, means no hook.
 fn parse_hook_url(text: &str) -> Result<Option<HookUrl>, String> {
     if text.trim().is_empty() {
         return Ok(None);
@@ -198,12 +198,12 @@ mod tests {
     #[test]
     fn the_pre_stop_commands_take_their_times_and_a_port() {
         assert_eq!(parse(&["leave"]), Ok(Command::Leave { port: 9797 }));
-        let (floor, most) = (Duration::from_secs(3), Duration::from_secs(60));
+        let (floor, max_wait) = (Duration::from_secs(3), Duration::from_secs(60));
         assert_eq!(
             parse(&["settle", "3", "60", "1"]),
             Ok(Command::Settle {
                 floor,
-                most,
+                max_wait,
                 port: 1
             })
         );

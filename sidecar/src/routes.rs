@@ -1,4 +1,4 @@
-//! The sidecar's HTTP API. No request changes anything: they only ask.
+//! The sidecar's HTTP API. No request changes any state.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -28,10 +28,10 @@ use crate::{
 pub const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const HEALTH_ROUTE: &str = "/healthz";
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-/// Counted apart for the pod and for the network, so that neighbours can't crowd out the app.
+/// Separate limits for callers inside and outside the pod, so that other pods can't starve the app.
 const MAX_WAITERS_IN_POD: usize = 64;
 const MAX_WAITERS_OUTSIDE: usize = 16;
-/// A prompt app is reported ready on the controller's first call, which saves a round.
+/// If the app answers this fast, the controller's first call already reports it ready.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(250);
 
 type Response = hyper::Response<Full<Bytes>>;
@@ -89,7 +89,7 @@ impl Routes {
             .headers()
             .get(header::IF_NONE_MATCH)
             .map(HeaderValue::as_bytes);
-        let is_news = |notice: &Option<Notice>| {
+        let has_changed = |notice: &Option<Notice>| {
             notice
                 .as_ref()
                 .map(entity_tag)
@@ -99,26 +99,26 @@ impl Routes {
         };
 
         let mut notice = self.file.refresh();
-        if !is_news(&notice) && !wait.is_zero() {
+        if !has_changed(&notice) && !wait.is_zero() {
             let waiters = match caller {
                 Caller::InPod => &self.waiters_in_pod,
                 Caller::Outside => &self.waiters_outside,
             };
-            let _place = waiters.try_acquire().map_err(|_| {
+            let _permit = waiters.try_acquire().map_err(|_| {
                 Refusal(
                     StatusCode::TOO_MANY_REQUESTS,
                     "too many requests are waiting".into(),
                 )
             })?;
             let mut notices = self.file.subscribe();
-            let _ = timeout(wait, notices.wait_for(is_news)).await;
+            let _ = timeout(wait, notices.wait_for(has_changed)).await;
             notice = notices.borrow().clone();
         }
 
         let Some(current) = &notice else {
             return Ok(empty(StatusCode::NO_CONTENT));
         };
-        let response = if is_news(&notice) {
+        let response = if has_changed(&notice) {
             json(current)
         } else {
             empty(StatusCode::NOT_MODIFIED)

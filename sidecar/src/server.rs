@@ -54,9 +54,9 @@ pub async fn bind(address: Option<SocketAddr>) -> io::Result<TcpListener> {
 
 pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
     let routes = Rc::new(routes);
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let place = places.clone().acquire_owned().await;
+        let permit = permits.clone().acquire_owned().await;
         match listener.accept().await {
             Ok((stream, peer)) => {
                 let caller = if peer.ip().to_canonical().is_loopback() {
@@ -67,7 +67,7 @@ pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
                 let routes = routes.clone();
                 tokio::task::spawn_local(async move {
                     serve_connection(stream, caller, &routes).await;
-                    drop(place);
+                    drop(permit);
                 });
             }
             Err(error) => {

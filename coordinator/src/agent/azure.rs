@@ -40,10 +40,10 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// The first request switches the service on, which can take two minutes.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(150);
-/// How long polls keep to the stable version where the preview is not offered.
-const AFTER_REFUSAL: Duration = Duration::from_mins(5);
-/// The same after any other failure, so that a fault of the preview alone cannot hide a notice.
-const AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// How long to use the stable API version after the preview turned out to be unavailable.
+const PREVIEW_UNAVAILABLE_PAUSE: Duration = Duration::from_mins(5);
+/// How long to use it after any other failure, so that a broken preview cannot hide a notice.
+const PREVIEW_FAILURE_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) async fn listen(metadata: &Metadata, poller: &Poller, name: &str, approves: bool) {
     let service = Service::new(metadata, name);
@@ -52,7 +52,7 @@ pub(super) async fn listen(metadata: &Metadata, poller: &Poller, name: &str, app
             service.approve_when_drained(poller).await;
         }
     };
-    // One patient request runs beside the polls, so that they need not be patient.
+    // A separate request with a long timeout switches the service on, so the polls can keep a short one.
     let switch_on = send(service.request(Method::GET, EVENTS, FIRST_TIMEOUT));
     let _ = join4(
         switch_on,
@@ -67,10 +67,10 @@ pub(super) struct Service<'a> {
     metadata: &'a Metadata,
     name_in_provider_id: &'a str,
     own_name: OnceCell<String>,
-    /// From the last poll, and empty if that failed: an approval can't be taken back.
+    /// Event IDs from the last poll. Cleared if a poll fails, because an approval cannot be undone.
     approvable: RefCell<Vec<String>>,
     preview_from: Cell<Instant>,
-    /// From the preview's last answer. The stable version says nothing of them, and so does not end them.
+    /// Rebalance hints from the last preview response. The stable version omits hints, which must not end them.
     hints: RefCell<Vec<Signal>>,
 }
 
@@ -92,7 +92,7 @@ impl<'a> Service<'a> {
             .header("Metadata", "true")
     }
 
-    /// The name in the providerID serves until the machine has told its own, should the two differ.
+    /// Reads the VM's name from the metadata service, in case it differs from the one in the providerID.
     async fn learn_name(&self) {
         let ask = async || {
             let reply = send(self.request(Method::GET, COMPUTE, TIMEOUT)).await?;
@@ -112,14 +112,14 @@ impl<'a> Service<'a> {
 
     async fn poll(&self) -> anyhow::Result<event::Document> {
         if Instant::now() >= self.preview_from.get() {
-            let rest = |time| self.preview_from.set(Instant::now() + time);
+            let skip_preview = |time| self.preview_from.set(Instant::now() + time);
             match self
                 .poll_preview()
                 .await
-                .inspect_err(|_| rest(AFTER_FAILURE))?
+                .inspect_err(|_| skip_preview(PREVIEW_FAILURE_PAUSE))?
             {
                 Some(document) => return Ok(document),
-                None => rest(AFTER_REFUSAL),
+                None => skip_preview(PREVIEW_UNAVAILABLE_PAUSE),
             }
         }
         let reply = send(self.request(Method::GET, EVENTS, TIMEOUT)).await?;
@@ -131,7 +131,7 @@ impl<'a> Service<'a> {
         Ok(document)
     }
 
-    /// `None` where it is not offered.
+    /// `None` if the preview version is unavailable.
     async fn poll_preview(&self) -> anyhow::Result<Option<event::Document>> {
         let reply = send(self.request(Method::GET, EVENTS_WITH_HINTS, TIMEOUT)).await?;
         if matches!(

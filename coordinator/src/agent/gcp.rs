@@ -17,16 +17,16 @@ use crate::{
 /// How long the server may hold a request. A connection that dies silently hides a change for about this long.
 const WAIT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// Paces a server that answers at once where it should wait.
-const LEAST_INTERVAL: Duration = Duration::from_millis(250);
+/// Limits the request rate if the server answers at once instead of waiting.
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
 const UPCOMING_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn listen(metadata: &Metadata, poller: &Poller, notice: Duration) {
     let preempted = Key::new(metadata, "preempted", |body| gcp::preempted(body, notice));
     let event = Key::new(metadata, "maintenance-event", gcp::maintenance_event);
     join3(
-        poller.follow(Source::GcpPreempted, LEAST_INTERVAL, preempted),
-        poller.follow(Source::GcpMaintenanceEvent, LEAST_INTERVAL, event),
+        poller.follow(Source::GcpPreempted, MIN_INTERVAL, preempted),
+        poller.follow(Source::GcpMaintenanceEvent, MIN_INTERVAL, event),
         poller.follow(
             Source::GcpUpcomingMaintenance,
             UPCOMING_INTERVAL,
@@ -66,7 +66,7 @@ impl<'a, P: Fn(&str) -> Result<Reading, Unreadable>> Key<'a, P> {
 
 impl<P: Fn(&str) -> Result<Reading, Unreadable>> Feed for Key<'_, P> {
     async fn read(&mut self) -> anyhow::Result<Reading> {
-        // After a failure the tag is 0 again, which is answered at once.
+        // After a failure, ask with ETag 0, which the server answers at once.
         let (etag, wait) = self
             .etag
             .take()

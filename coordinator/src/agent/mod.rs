@@ -29,7 +29,7 @@ use crate::{
 const PORT: u16 = 9798;
 
 /// The agent turns unready when its cloud's most urgent source has been silent for this long.
-const DEAF_AFTER: Duration = Duration::from_secs(60);
+const UNREADY_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(
     config: AgentConfig,
@@ -75,7 +75,7 @@ pub(crate) async fn run(
     Ok(())
 }
 
-/// Waits until the Node says what it runs on. Probing would send requests to whatever has the address.
+/// Waits for the Node's providerID. Probing for the cloud would send requests to whatever owns the metadata address.
 async fn identify(nodes: Api<Node>, name: &str, readiness: &Readiness) -> Machine {
     let mut reported = None;
     loop {
@@ -83,7 +83,7 @@ async fn identify(nodes: Api<Node>, name: &str, readiness: &Readiness) -> Machin
         while let Some(update) = updates.next().await {
             match update {
                 Ok(Some(node)) => {
-                    // A node outside any cloud has nothing to hear, which must not hold up a rollout.
+                    // Turn Ready even outside a cloud, so that such a node doesn't block the DaemonSet's rollout.
                     readiness.set(true);
                     let id = node
                         .spec
@@ -127,7 +127,7 @@ async fn report_readiness(machine: &Machine, health: &Health, readiness: &Readin
         readiness.set(
             health
                 .age(urgent.name())
-                .is_some_and(|age| age < DEAF_AFTER),
+                .is_some_and(|age| age < UNREADY_AFTER),
         );
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps one source polled and its readings stored. Neither waits for the other, nor for another source.
+//! Polls one source and stores its readings. Polling, storing and other sources never block each other.
 
 use std::time::Duration;
 
@@ -21,18 +21,18 @@ use crate::{
     sources::{health::Health, store::Store},
 };
 
-/// Failures slow a source down to this at most: backing off further would spend a 30 s notice.
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
-/// While an event is on, a cleanup may end its Interruption with no change in the reading.
-const LOOK_AGAIN: Duration = Duration::from_secs(15);
+/// The longest backoff. A longer one would use up too much of a 30 s notice.
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+/// Store an active event again this often, because a cleanup may have ended its Interruption.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Something that can be asked for a source's current reading.
 pub(super) trait Feed {
     async fn read(&mut self) -> anyhow::Result<Reading>;
 }
 
-/// The latest good reading, and when it was first heard.
-pub(super) type Heard = Option<(Reading, Timestamp)>;
+/// The latest good reading, and when it was first received.
+pub(super) type LatestReading = Option<(Reading, Timestamp)>;
 
 /// Polls the sources of this node, and stores what they say.
 pub(super) struct Poller {
@@ -51,31 +51,31 @@ impl Poller {
         .await;
     }
 
-    async fn record(&self, source: Source, mut readings: watch::Receiver<Heard>) {
+    async fn record(&self, source: Source, mut readings: watch::Receiver<LatestReading>) {
         let (mut stored, mut rate_limit) = (Reading::default(), RateLimit::for_storing());
         loop {
             let limit = if stored.signals.is_empty() {
                 Duration::MAX
             } else {
-                LOOK_AGAIN
+                RESYNC_INTERVAL
             };
             if let Ok(Err(_)) = timeout(limit, readings.changed()).await {
                 return;
             }
             let mut pause = Duration::from_millis(100);
             loop {
-                let Some((reading, heard_at)) = readings.borrow_and_update().clone() else {
+                let Some((reading, received_at)) = readings.borrow_and_update().clone() else {
                     break;
                 };
                 let wait = rate_limit.wait(&reading.gravest_cause(), Timestamp::now());
                 if !wait.is_zero() {
-                    // A later reading takes this one's place, and may have a turn at once.
+                    // A newer reading replaces this one, and may have a cause that is not rate-limited.
                     match timeout(wait, readings.changed()).await {
                         Ok(Err(_)) => return,
                         _ => continue,
                     }
                 }
-                match self.store(source, &stored, &reading, heard_at).await {
+                match self.store(source, &stored, &reading, received_at).await {
                     Ok(()) if reading == stored => break,
                     Ok(()) => {
                         rate_limit.spend(reading.gravest_cause(), Timestamp::now());
@@ -84,7 +84,7 @@ impl Poller {
                     Err(error) => self.health.store_failed(source.name(), &error),
                 }
                 sleep(pause).await;
-                pause = SLOWEST_RETRY.min(pause * 2);
+                pause = MAX_BACKOFF.min(pause * 2);
             }
         }
     }
@@ -94,32 +94,32 @@ impl Poller {
         source: Source,
         previous: &Reading,
         reading: &Reading,
-        heard_at: Timestamp,
+        received_at: Timestamp,
     ) -> anyhow::Result<()> {
-        // The Node may have been registered anew, with another UID.
+        // The Node may have been re-registered with a new UID.
         let node = in_time(Api::<Node>::all(self.client.clone()).get(&self.node_name)).await?;
         let (store, node) = (Store::new(self.client.clone()), node.meta().into());
         store
-            .follow(&node, source, previous, reading, heard_at)
+            .follow(&node, source, previous, reading, received_at)
             .await
     }
 }
 
-/// Publishes each reading that differs from the last, until no one listens. A failure publishes nothing.
+/// Publishes each changed reading until the channel closes. A failed poll publishes nothing.
 pub(super) async fn poll(
     source: Source,
     interval: Duration,
     mut feed: impl Feed,
     health: &Health,
-    readings: watch::Sender<Heard>,
+    readings: watch::Sender<LatestReading>,
 ) {
-    let pulse = health.pulse(source.name());
+    let tracker = health.tracker(source.name());
     let mut pause = interval;
     while !readings.is_closed() {
         let began = Instant::now();
         match feed.read().await {
             Ok(reading) => {
-                pulse.succeeded();
+                tracker.succeeded();
                 pause = interval;
                 if readings
                     .borrow()
@@ -134,8 +134,8 @@ pub(super) async fn poll(
                 }
             }
             Err(error) => {
-                pulse.failed(error);
-                pause = (pause * 2).min(SLOWEST_RETRY.max(interval));
+                tracker.failed(error);
+                pause = (pause * 2).min(MAX_BACKOFF.max(interval));
             }
         }
         sleep_until(began + pause).await;

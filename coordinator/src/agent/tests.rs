@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     aws, azure, gcp,
     metadata::Metadata,
-    poll::{Feed, Heard, poll},
+    poll::{Feed, LatestReading, poll},
 };
 use crate::{
     api::Cause,
@@ -88,7 +88,7 @@ fn spot(metadata: &Metadata) -> aws::Item<'_> {
     )
 }
 
-/// Each of [`faults`] is an error, and the poll after them hears the notice.
+/// Each of [`faults`] is an error, and the next poll returns the notice.
 async fn survives_faults(mut feed: impl Feed) {
     for fault in faults() {
         assert!(feed.read().await.is_err(), "{:.60}", fault);
@@ -115,7 +115,7 @@ fn azure_events(kind: &str) -> String {
     reply(200, &format!(r#"{{"Events":[{event}]}}"#))
 }
 
-/// The causes that each poll heard, and the year of each request's version.
+/// The causes that each poll returned, and the year of each request's API version.
 async fn poll_azure(replies: Vec<String>, polls: usize) -> (Vec<Option<Vec<Cause>>>, Vec<String>) {
     let (metadata, requests) = scripted(replies).await;
     let (service, mut heard) = (azure::Service::new(&metadata, "vm"), Vec::new());
@@ -213,7 +213,7 @@ async fn failures_are_counted_and_publish_nothing() {
         reply(404, ""),
     ];
     let (metadata, requests) = scripted(script).await;
-    let (registry, (sender, mut readings)) = (Registry::new(), watch::channel(Heard::None));
+    let (registry, (sender, mut readings)) = (Registry::new(), watch::channel(LatestReading::None));
     let health = Health::new(&registry).unwrap();
     let listen = async {
         for (signals, requests_made) in [(1, 2), (0, 6)] {

@@ -1,4 +1,4 @@
-//! The agent is a program of its own, so that every node is spared the memory that the controller's code would take.
+//! The agent is a separate binary, so that nodes don't spend memory on the controller's code.
 
 fn main() -> std::process::ExitCode {
     predrain::run_agent()

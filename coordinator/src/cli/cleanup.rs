@@ -79,7 +79,7 @@ pub async fn run(
         ensure_no_controller(&client, arguments.stop_controller.as_ref()).await?;
     }
 
-    let found = Findings::gather(&client).await?;
+    let found = Leftovers::gather(&client).await?;
     let verb = if arguments.dry_run {
         "would undo"
     } else {
@@ -101,27 +101,21 @@ pub async fn run(
         let namespace = own
             .or(connection.namespace.as_deref())
             .unwrap_or(client.default_namespace());
-        // These hooks have no timeout of their own, so they go whatever else fails.
-        let released = match &release.cluster_api {
-            Some(config) => {
-                let client = &client;
-                Machines {
-                    client,
-                    namespace,
-                    config,
+        // Cluster API's hooks never time out, so release them first, in case the rest fails.
+        if let Some(config) = &release.cluster_api {
+            let machines = Machines {
+                client: &client,
+                namespace,
+                config,
+            };
+            match machines.release_all().await {
+                Ok(0) => {}
+                Ok(count) => {
+                    let machines = output::count(count, "Machine");
+                    output::print(&line(PLAIN, format!("released {machines}")));
                 }
-                .release_all()
-                .await
+                Err(error) => failures.push(error),
             }
-            None => Ok(0),
-        };
-        match released {
-            Ok(0) => {}
-            Ok(machines) => output::print(&line(
-                PLAIN,
-                format!("released {}", output::count(machines, "Machine")),
-            )),
-            Err(error) => failures.push(error),
         }
         failures.extend(found.undo(client, release, arguments.timeout.0).await.err());
     }
@@ -134,7 +128,7 @@ pub async fn run(
     Ok(failures.is_empty())
 }
 
-/// A controller would begin again all that is undone here.
+/// A running controller would redo everything that the cleanup undoes.
 async fn ensure_no_controller(client: &Client, to_stop: Option<&Key>) -> anyhow::Result<()> {
     if let Some(key) = to_stop {
         match stop(client, key).await {
@@ -142,7 +136,7 @@ async fn ensure_no_controller(client: &Client, to_stop: Option<&Key>) -> anyhow:
                 output::warn(format!("there is no Deployment {key}"))
             }
             stopped => stopped
-                .map_err(cluster::plainly)
+                .map_err(cluster::api_error)
                 .context("cannot stop the controller")?,
         }
     }
@@ -154,10 +148,10 @@ async fn ensure_no_controller(client: &Client, to_stop: Option<&Key>) -> anyhow:
         let pods =
             cluster::list_at::<Pod>(client, &path, ListParams::default().labels(CONTROLLERS)).await;
         let mut pods = pods
-            .map_err(cluster::plainly)?
+            .map_err(cluster::api_error)?
             .into_iter()
             .map(crate::snapshot::Pod::from);
-        // One on a dead node never finishes terminating, but is past its grace period.
+        // A pod on a dead node stays Terminating, so count it as stopped after its grace period.
         let is_alive = |pod: &crate::snapshot::Pod| match pod.meta.deleting {
             Some(end) => end > Timestamp::now() && pod.state != PodState::Finished,
             None => pod.is_ready() || (to_stop.is_some() && pod.is_active()),
@@ -182,7 +176,7 @@ async fn ensure_no_controller(client: &Client, to_stop: Option<&Key>) -> anyhow:
     }
 }
 
-/// Scales it to zero, and leaves the replicas for Helm to set again.
+/// Scales the Deployment to zero, and gives up ownership of `replicas` so that Helm can set it again.
 async fn stop(client: &Client, key: &Key) -> kube::Result<()> {
     let deployments = Api::<Deployment>::namespaced(client.clone(), &key.namespace);
     let to_zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
@@ -192,7 +186,7 @@ async fn stop(client: &Client, key: &Key) -> kube::Result<()> {
     if let Err(error) = release_replicas(&deployments, key).await {
         output::warn(format!(
             "the next `helm upgrade` may need --force-conflicts: {}",
-            cluster::plainly(error)
+            cluster::api_error(error)
         ));
     }
     Ok(())
@@ -227,14 +221,14 @@ async fn is_stopping(client: &Client, pod: &crate::snapshot::Pod) -> bool {
         .is_ok_and(|all| all.iter().flat_map(Guarded::get).all(is_down))
 }
 
-struct Findings {
+struct Leftovers {
     in_flight: Vec<String>,
     surges: Vec<Surge>,
     /// Whether the CRDs are there.
-    is_defined: bool,
+    has_crds: bool,
 }
 
-impl Findings {
+impl Leftovers {
     async fn undo(
         self,
         client: Client,
@@ -245,7 +239,7 @@ impl Findings {
             return Ok(());
         }
         add_owners_of(&self.surges, &client, &mut release.extra_owners).await?;
-        if !self.is_defined {
+        if !self.has_crds {
             output::warn(
                 "predrain's CRDs are gone, and with them the record of any raised replicas; check those yourself",
             );
@@ -256,7 +250,7 @@ impl Findings {
 
     async fn gather(client: &Client) -> anyhow::Result<Self> {
         let all = ListParams::default;
-        // Rows, not whole objects: the uninstall Job has only the controller's memory.
+        // Keep only snapshot rows: the uninstall Job has the controller's memory limit.
         let mut snapshot = Snapshot::default();
         let (nodes, pods) = (Node::url_path(&(), None), Pod::url_path(&(), None));
         tokio::try_join!(
@@ -267,10 +261,10 @@ impl Findings {
                 .pods
                 .put(pod.into())),
         )
-        .map_err(cluster::plainly)?;
-        let surges = unless_undefined(cluster::list::<Surge>(client, all()).await)?;
-        let interruptions = unless_undefined(cluster::list::<Interruption>(client, all()).await)?;
-        let is_defined = surges.is_some() && interruptions.is_some();
+        .map_err(cluster::api_error)?;
+        let surges = none_without_crd(cluster::list::<Surge>(client, all()).await)?;
+        let interruptions = none_without_crd(cluster::list::<Interruption>(client, all()).await)?;
+        let has_crds = surges.is_some() && interruptions.is_some();
         let surges = surges.unwrap_or_default();
 
         surges
@@ -283,19 +277,19 @@ impl Findings {
         Ok(Self {
             in_flight: open.chain(planner::in_flight(&snapshot)).collect(),
             surges,
-            is_defined,
+            has_crds,
         })
     }
 }
 
-fn unless_undefined<T>(listed: kube::Result<T>) -> anyhow::Result<Option<T>> {
+fn none_without_crd<T>(listed: kube::Result<T>) -> anyhow::Result<Option<T>> {
     match listed {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-        listed => listed.map(Some).map_err(cluster::plainly),
+        listed => listed.map(Some).map_err(cluster::api_error),
     }
 }
 
-/// The configuration may have gone with the controller, but each Surge names its workload's kind.
+/// Adds the custom kinds that the Surges name, since the ConfigMap with `extraOwners` may be deleted.
 async fn add_owners_of(
     surges: &[Surge],
     client: &Client,
@@ -315,7 +309,7 @@ async fn add_owners_of(
         )
         .await;
         let (resource, _) = found
-            .map_err(cluster::plainly)
+            .map_err(cluster::api_error)
             .with_context(|| format!("cannot find the kind {}", workload.kind))?;
         let (group, resource) = (group.into(), resource.plural);
         let owner = ExtraOwner { group, resource };

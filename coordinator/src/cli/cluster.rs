@@ -60,7 +60,7 @@ impl Connection {
         let server = config.cluster_url.clone();
         let client = Client::try_from(config)?;
         match tokio::time::timeout(2 * CONNECT_TIMEOUT, client.apiserver_version()).await {
-            Ok(answer) => answer.map(|_| client).map_err(plainly),
+            Ok(answer) => answer.map(|_| client).map_err(api_error),
             Err(_) => Err(anyhow!("no answer")),
         }
         .with_context(|| format!("cannot reach the cluster at {server}"))
@@ -116,15 +116,15 @@ where
     }
 }
 
-/// The API server's own sentence, or the innermost cause, without the client's wrapping.
-pub fn plainly(error: kube::Error) -> anyhow::Error {
+/// The API server's message or the root cause, without kube's wrapping.
+pub fn api_error(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!("{}", status.message),
         other => anyhow!("{}", anyhow::Error::from(other).root_cause()),
     }
 }
 
-/// For a request to a whole collection of predrain's, where "not found" means the kind itself.
+/// For listing one of predrain's kinds, where 404 means that its CRD is missing.
 pub fn not_installed(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) if status.code == 404 => {
@@ -132,6 +132,6 @@ pub fn not_installed(error: kube::Error) -> anyhow::Error {
                 "predrain is not installed in this cluster; `check` and `drain --dry-run` work without it"
             )
         }
-        other => plainly(other),
+        other => api_error(other),
     }
 }

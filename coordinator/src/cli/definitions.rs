@@ -26,7 +26,7 @@ pub async fn apply(client: &Client) -> anyhow::Result<()> {
             )
             .await;
         applied
-            .map_err(cluster::plainly)
+            .map_err(cluster::api_error)
             .with_context(|| format!("cannot apply {name}"))?;
         output::print(&format!("customresourcedefinition/{name} applied\n"));
     }

@@ -17,7 +17,7 @@ use crate::{
     snapshot::Resources,
 };
 
-/// Without `-o json`, further ones are only counted.
+/// The text lists this many uncovered workloads, and counts the rest.
 const UNCOVERED_SHOWN: usize = 20;
 
 #[derive(Serialize)]
@@ -95,17 +95,12 @@ impl Headroom {
             .take(UNCOVERED_SHOWN)
             .collect();
         for it in &shown {
-            let Uncovered {
-                kind,
-                namespace,
-                name,
-                message,
-                ..
-            } = it;
-            text += &line(
-                PLAIN,
-                format!("  {kind} {namespace}/{name} is not covered, as {message}"),
+            let (kind, namespace, name) = (&it.kind, &it.namespace, &it.name);
+            let entry = format!(
+                "  {kind} {namespace}/{name} is not covered, as {}",
+                it.message
             );
+            text += &line(PLAIN, entry);
         }
         if let more @ 1.. = self.uncovered.len() - shown.len() {
             text += &line(

@@ -1,4 +1,4 @@
-//! What the commands print. Colour is for terminals only, and text from outside cannot steer one.
+//! What the commands print. Colour is for terminals only, and control characters are escaped.
 
 use std::{fmt::Display, io::Write, time::Duration};
 
@@ -34,7 +34,7 @@ impl Format {
     }
 }
 
-/// A reader that has gone, as `head` does, is no reason to stop or to change the exit code.
+/// Ignores write errors, such as a pipe that `head` has closed.
 pub fn print(text: &str) {
     let _ = anstream::stdout().write_all(text.as_bytes());
 }

@@ -55,16 +55,9 @@ pub async fn print(
             _ => None,
         });
     let previews: Vec<_> = previews.collect();
-    let text = |Preview {
-                    node,
-                    message,
-                    plan,
-                }: &Preview| {
-        let steps: String = plan
-            .iter()
-            .map(|step| line(PLAIN, format!("  {step}")))
-            .collect();
-        line(HEADING, format!("{node}: {message}")) + &steps
+    let text = |it: &Preview| {
+        let steps = it.plan.iter().map(|step| line(PLAIN, format!("  {step}")));
+        line(HEADING, format!("{}: {}", it.node, it.message)) + &steps.collect::<String>()
     };
     format.show(&previews, || previews.iter().map(text).collect())
 }

@@ -23,16 +23,16 @@ pub struct Release {
     pub cluster_api: Option<ClusterApiConfig>,
 }
 
-/// Knows the configuration's format, which the commands don't.
+/// Parsers for the configuration. They are passed in because `cli` may not import `config`.
 pub struct Reader {
     pub file: fn(&Path) -> anyhow::Result<Release>,
     pub text: fn(&str) -> anyhow::Result<Release>,
-    /// `None` if the chart's values set nothing that the commands go by.
+    /// `None` if the values set nothing that the commands use.
     pub values: fn(serde_json::Value) -> anyhow::Result<Option<Release>>,
 }
 
 impl Reader {
-    /// `None` without any file.
+    /// `None` if `paths` is empty.
     pub(super) fn values_files(&self, paths: &[PathBuf]) -> anyhow::Result<Option<Release>> {
         if paths.is_empty() {
             return Ok(None);
@@ -45,7 +45,7 @@ impl Reader {
         Ok(Some(release.unwrap_or_default()))
     }
 
-    /// Anyone may make a ConfigMap with these labels, so it is only ever used to explain, never to act.
+    /// Anyone can create a ConfigMap with these labels, so use the result only for output, never for writes.
     pub(super) async fn installed_or_defaults(&self, client: &Client) -> Release {
         self.installed(client).await.unwrap_or_else(|error| {
             output::warn(format!("{error:#}; going by the defaults"));
@@ -57,7 +57,7 @@ impl Reader {
         let found =
             match cluster::list::<ConfigMap>(client, ListParams::default().labels(LABELS)).await {
                 Err(kube::Error::Api(status)) if status.code == 403 => Vec::new(),
-                found => found.map_err(cluster::plainly)?,
+                found => found.map_err(cluster::api_error)?,
             };
         let namespaces: Vec<_> = found.iter().filter_map(ConfigMap::namespace).collect();
         ensure!(

@@ -15,7 +15,7 @@ use crate::{
     snapshot,
 };
 
-/// As the controllers have found.
+/// The webhooks that the controllers' probes have found unreachable.
 pub async fn unreachable(client: &Client) -> anyhow::Result<BTreeSet<Webhook>> {
     match cluster::list::<Pod>(client, ListParams::default().labels(CONTROLLERS)).await {
         Err(kube::Error::Api(status)) if status.code == 403 => {
@@ -24,7 +24,7 @@ pub async fn unreachable(client: &Client) -> anyhow::Result<BTreeSet<Webhook>> {
             );
             Ok(BTreeSet::new())
         }
-        pods => Ok(marked_on(&pods.map_err(cluster::plainly)?)),
+        pods => Ok(marked_on(&pods.map_err(cluster::api_error)?)),
     }
 }
 

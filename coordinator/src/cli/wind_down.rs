@@ -17,7 +17,7 @@ use crate::{
     policy::Policy,
 };
 
-/// Undoes all that is in flight. No controller may be running, or it would begin again.
+/// Undoes everything in flight. No controller may be running, or it would redo the changes.
 pub async fn run(
     client: Client,
     mut policy: Policy,

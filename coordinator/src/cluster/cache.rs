@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, PoisonError, RwLock},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock},
     time::Duration,
 };
 
@@ -14,8 +14,8 @@ use tokio::{sync::watch, time::sleep};
 
 use crate::snapshot::Snapshot;
 
-/// The cache changes with every pod in the cluster. This bounds what following it costs.
-const ROUND_PAUSE: Duration = Duration::from_millis(100);
+/// The cache changes with every pod update in the cluster. This delay bounds the cost of reacting to it.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Default)]
 pub struct Cache {
@@ -25,47 +25,40 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
-        look(&self.snapshot.read().unwrap_or_else(PoisonError::into_inner))
+    pub fn read<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
+        read(&self.snapshot.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
-    /// Yields after the cache has changed, but not sooner than a short pause after it is asked.
-    pub fn rounds(&self) -> BoxStream<'static, ()> {
+    /// Yields when the cache has changed, at most once per [`DEBOUNCE`].
+    pub fn debounced_changes(&self) -> BoxStream<'static, ()> {
         let next = async |mut changes: watch::Receiver<()>| {
-            sleep(ROUND_PAUSE).await;
+            sleep(DEBOUNCE).await;
             changes.changed().await.ok().map(|()| ((), changes))
         };
         stream::unfold(self.changes(), next).boxed()
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Snapshot)) {
-        change(
-            &mut self
-                .snapshot
-                .write()
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        let snapshot = &self.snapshot;
+        change(&mut snapshot.write().unwrap_or_else(PoisonError::into_inner));
         self.changed.send_replace(());
     }
 
     pub fn budget_opened_in(&self, namespace: Arc<str>) {
-        self.opened_budgets
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(namespace);
+        self.opened_budgets().insert(namespace);
     }
 
     /// The namespaces where a refused eviction is worth trying again at once.
     pub fn take_opened_budgets(&self) -> BTreeSet<Arc<str>> {
-        std::mem::take(
-            &mut self
-                .opened_budgets
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        )
+        std::mem::take(&mut self.opened_budgets())
+    }
+
+    fn opened_budgets(&self) -> MutexGuard<'_, BTreeSet<Arc<str>>> {
+        let locked = self.opened_budgets.lock();
+        locked.unwrap_or_else(PoisonError::into_inner)
     }
 }

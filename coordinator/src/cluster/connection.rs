@@ -1,7 +1,7 @@
 //! How the controller and the agent reach the API server.
 //!
-//! A watch only listens, so it cannot tell a quiet cluster from an API server that vanished without a goodbye.
-//! kube's own client would find out after five minutes, which is longer than any notice. This one has TCP ask.
+//! A watch cannot tell a quiet cluster from an API server that died without closing the connection.
+//! kube's own client notices after five minutes, which is longer than any notice. This one uses TCP keepalives.
 
 use std::time::Duration;
 
@@ -20,12 +20,12 @@ use tower::{BoxError, ServiceBuilder};
 const QUIET_BEFORE_PROBE: Duration = Duration::from_secs(4);
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const PROBES: u32 = 4;
-/// A new connection does better than TCP's ever longer pauses between tries.
+/// Reconnecting is faster than waiting for TCP's exponential backoff.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A connection that went silent must not use up a notice.
+/// Times a request out, so that a dead connection can't use up a notice.
 pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
     let answer = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
     Ok(answer.context("the API server did not answer in time")??)

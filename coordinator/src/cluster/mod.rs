@@ -1,4 +1,4 @@
-//! The way to the API server: the connection, the watches that fill the cache, and the Lease.
+//! Access to the API server: the connection, the watches that fill the cache, and the Lease.
 
 mod cache;
 mod connection;

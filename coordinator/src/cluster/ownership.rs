@@ -1,4 +1,4 @@
-//! Writing as predrain's field manager, and giving the fields back so that the next server-side apply meets no conflict.
+//! Writing as predrain's field manager, and giving up field ownership so that the next server-side apply has no conflict.
 
 use kube::{
     api::{Patch, PatchParams, PostParams},

@@ -1,7 +1,7 @@
-//! Reading objects that others wrote. One that the API server took must not spoil the list or the watch that holds it.
+//! Tolerant deserialization, so that one odd object cannot break a whole list or watch.
 //!
-//! Kubernetes takes times and depths that the types here cannot hold. Leaving such a pod out would have its node count
-//! as drained, so only those values are given up. An object that is unreadable even then is skipped. Both are named.
+//! Kubernetes accepts timestamps and nesting depths that our types cannot hold. Skipping such a pod would make its node
+//! look drained, so only those values are dropped. An object that still fails to parse is skipped. Both cases are logged.
 
 use std::{
     borrow::Cow,
@@ -28,7 +28,7 @@ use tracing::warn;
 
 use crate::{snapshot::Key, time::with_times_in_range};
 
-/// Far below anything that predrain reads. serde_json gives up at 128.
+/// Much deeper than any field that predrain reads. serde_json gives up at 128.
 const MAX_DEPTH: usize = 32;
 
 /// Use this in place of kube's, for every kind that someone else may write.
@@ -40,9 +40,9 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Obj
 /// What could be read of an object. Unlike kube's `DeserializeGuard`, it survives bad metadata.
 #[derive(Clone, Debug)]
 pub struct Guarded<K> {
-    /// Or else only what identifies it.
+    /// The object, or only its identifying metadata if it is unreadable.
     object: Result<K, Box<ObjectMeta>>,
-    /// Why it could not be read as it came.
+    /// The error from parsing the unmodified JSON.
     error: Option<String>,
 }
 
@@ -165,7 +165,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Guarded<K> {
     }
 }
 
-/// The same value, with null for what lies too deep or is no JSON value here.
+/// The same value, with null for anything that is nested too deep or fails to parse.
 fn cut_to_depth(json: &RawValue, depth: usize) -> Value {
     let (text, inner) = (json.get(), |json| cut_to_depth(json, depth - 1));
     let value = match text.chars().next() {
@@ -289,7 +289,7 @@ mod tests {
                 .unwrap()
                 .starts_with("skipping interruptions odd")
         );
-        // A watch goes on from this version.
+        // A watch resumes from this version.
         assert_eq!(odd.resource_version().unwrap(), "7");
         assert!(odd.get().is_err() && plain.get().is_ok());
     }

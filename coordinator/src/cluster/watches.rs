@@ -36,7 +36,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A custom kind that cannot be listed must not keep the controller from draining.
 const CUSTOM_KIND_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Dropped once the first list is in the cache. Its channel closes when all are.
+/// Each watch drops its sender when its initial list is cached. The channel closes when all have synced.
 type Listing = mpsc::Sender<()>;
 
 /// A custom resource with `/scale` that owns pods or ReplicaSets.
@@ -80,9 +80,16 @@ pub async fn start(
 
     let (custom_listing, mut custom_listed) = mpsc::channel(1);
     drop(std::mem::replace(&mut watches.listing, custom_listing));
-    watches.scaled_objects();
+    watches.custom_kind(
+        "scaledobjects.keda.sh".into(),
+        |_, object| Scaler::scaled_object(object),
+        |snapshot, _| &mut snapshot.scaled_objects,
+    );
     for owner in extra_owners {
-        watches.extra_owner(format!("{}.{}", owner.resource, owner.group));
+        let name = format!("{}.{}", owner.resource, owner.group);
+        watches.custom_kind(name, Workload::custom, |snapshot, kind| {
+            snapshot.workloads_mut(&kind.group, &kind.kind)
+        });
     }
 
     let Watches { tasks, listing, .. } = watches;
@@ -152,29 +159,19 @@ impl Watches {
         self.spawn(convert, |snapshot| &mut snapshot.budgets);
     }
 
-    fn scaled_objects(&mut self) {
+    fn custom_kind<R: Row + Send + 'static>(
+        &mut self,
+        name: String,
+        convert: fn(Arc<OwnerKind>, DynamicObject) -> R,
+        table: for<'a> fn(&'a mut Snapshot, &ApiResource) -> &'a mut Table<R>,
+    ) {
         let (client, cache) = (self.client.clone(), self.cache.clone());
-        self.while_defined("scaledobjects.keda.sh".into(), move |kind, listing| {
-            let api = Api::all_with(client.clone(), &kind.resource);
-            fill(
-                api,
-                cache.clone(),
-                listing,
-                Scaler::scaled_object,
-                |snapshot| &mut snapshot.scaled_objects,
-            )
-            .boxed()
-        });
-    }
-
-    fn extra_owner(&mut self, definition: String) {
-        let (client, cache) = (self.client.clone(), self.cache.clone());
-        self.while_defined(definition, move |kind, listing| {
-            let api = Api::<DynamicObject>::all_with(client.clone(), &kind.resource);
+        self.while_defined(name, move |kind, listing| {
             let resource = kind.resource.clone();
-            let convert = move |object| Workload::custom(kind.clone(), object);
+            let api = Api::all_with(client.clone(), &resource);
+            let convert = move |object| convert(kind.clone(), object);
             fill(api, cache.clone(), listing, convert, move |snapshot| {
-                snapshot.workloads_mut(&resource.group, &resource.kind)
+                table(snapshot, &resource)
             })
             .boxed()
         });
@@ -239,7 +236,7 @@ async fn fill<K: Object, R: Row>(
         match event {
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => {
-                // One that has become unreadable stays as it was last read, rather than count as deleted.
+                // An object that has become unreadable keeps its last row, and does not count as deleted.
                 listed.insert(Key::of(object.meta()));
                 if let Ok(row) = object.read().map(&convert) {
                     cache.update(|snapshot| table(snapshot).overwrite(row));
@@ -264,7 +261,7 @@ async fn fill<K: Object, R: Row>(
     }
 }
 
-/// The pause is short and does not grow: a cache that lags after an outage costs notices their time.
+/// No exponential backoff: a cache that is slow to recover would delay the response to a notice.
 async fn pause_after(watched: &str, error: &watcher::Error) {
     if !matches!(error, watcher::Error::WatchError(status) if status.code == 410) {
         warn!(watched, %error, "a watch failed; trying again");

@@ -1,4 +1,4 @@
-//! Sends one message to one receiver. The URL is a secret, so no error here holds it, or the receiver's reply.
+//! Sends one message to one receiver. Errors never include the URL, which is a secret, or the response body.
 
 use std::{io, path::Path, time::Duration};
 
@@ -27,7 +27,7 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// How long to wait, if another try could go better.
+    /// The delay before a retry, or `None` if the failure is permanent.
     fn pause(&self, backoff: Duration) -> Option<Duration> {
         match self {
             Self::Setup(_) => None,
@@ -36,8 +36,8 @@ impl Failure {
                 status,
                 retry_after,
             } => {
-                let passing = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-                passing.then(|| retry_after.unwrap_or(backoff))
+                let is_transient = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+                is_transient.then(|| retry_after.unwrap_or(backoff))
             }
         }
     }
@@ -53,14 +53,8 @@ pub async fn deliver(
         Endpoint::load(receiver, &secrets.join(&receiver.name)).map_err(Failure::Setup)?;
     let mut backoffs = (0..receiver.retries).map(|retry| FIRST_PAUSE * 2u32.pow(retry));
     loop {
-        let Err(failure) = send(
-            endpoint
-                .client
-                .post(endpoint.url.clone())
-                .body(body.clone()),
-        )
-        .await
-        else {
+        let request = endpoint.client.post(endpoint.url.clone());
+        let Err(failure) = send(request.body(body.clone())).await else {
             return Ok(());
         };
         let Some(pause) = backoffs.next().and_then(|backoff| failure.pause(backoff)) else {
@@ -95,7 +89,7 @@ struct Endpoint {
 }
 
 impl Endpoint {
-    /// Reads the Secret anew for each message, so that changing it needs no restart.
+    /// Reads the Secret for each message, so that changing it needs no restart.
     fn load(receiver: &Receiver, directory: &Path) -> anyhow::Result<Self> {
         let key_name = |key: &str| format!("key `{key}` of Secret {}", receiver.secret);
         let read = |key: &str| match std::fs::read_to_string(directory.join(key)) {
@@ -177,7 +171,7 @@ mod tests {
 
     type Seen = Arc<Mutex<Vec<http::request::Parts>>>;
 
-    /// A server that gives these answers in turn, and then hangs.
+    /// A server that responds with these statuses in order, and then hangs.
     async fn stand_in(answers: &'static [u16]) -> (String, Seen) {
         let seen = Seen::default();
         let requests = seen.clone();

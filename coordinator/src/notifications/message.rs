@@ -21,7 +21,7 @@ const MAX_OUTAGES: usize = 100;
 #[serde(rename_all = "camelCase")]
 pub struct Message {
     pub event: Milestone,
-    /// All of it in a sentence or a few lines, for people.
+    /// A human-readable summary.
     pub text: String,
     pub cluster: String,
     pub node: String,
@@ -122,7 +122,7 @@ impl Message {
         } else {
             format!("[{}] ", self.cluster)
         };
-        let news = match (self.event, self.deadline, self.seconds_to_spare) {
+        let summary = match (self.event, self.deadline, self.seconds_to_spare) {
             (Milestone::Noticed, Some(deadline), _) => {
                 format!("due at {deadline:.0}. Action: {action}.")
             }
@@ -145,7 +145,7 @@ impl Message {
         let harm = harm.map(|words| format!("{words}; ")).unwrap_or_default();
         let mut lines = vec![format!(
             "{cluster}{cause} of node {node}: {harm}{}",
-            news.trim_end()
+            summary.trim_end()
         )];
         lines.extend(first_of(&status.harmed(), MAX_OUTAGES_NAMED));
         if matches!(self.event, Milestone::Stalled | Milestone::Missed) {
@@ -160,7 +160,7 @@ impl Message {
         lines.join("\n")
     }
 
-    /// A message with `text` wherever the cluster or the cloud has a say, to try templates on.
+    /// A message for validating templates, with `text` in every field that comes from the cluster or the cloud.
     pub fn sample(event: Milestone, text: &str) -> Self {
         let timed = event == Milestone::Drained;
         Self {
@@ -186,9 +186,9 @@ impl Message {
     }
 }
 
-fn first_of(all: &[impl ToString], most: usize) -> impl Iterator<Item = String> {
-    let rest = (all.len() > most).then(|| format!("and {} more", all.len() - most));
-    all.iter().take(most).map(ToString::to_string).chain(rest)
+fn first_of(all: &[impl ToString], limit: usize) -> impl Iterator<Item = String> {
+    let rest = (all.len() > limit).then(|| format!("and {} more", all.len() - limit));
+    all.iter().take(limit).map(ToString::to_string).chain(rest)
 }
 
 #[cfg(test)]

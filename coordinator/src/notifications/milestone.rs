@@ -10,9 +10,9 @@ use crate::{
     time::Moment,
 };
 
-/// A receiver that is new, or was long dead, is spared the day's history.
-const OLD_NEWS: Duration = Duration::from_secs(3600);
-/// How long a pod's turning Ready may take to reach the status.
+/// Interruptions that finished longer ago are skipped, so a new or recovered receiver gets no backlog.
+const MAX_AGE: Duration = Duration::from_secs(3600);
+/// How long the status may lag behind a pod becoming Ready.
 const LAG: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl Milestone {
     }
 }
 
-/// What is still to be told after `last`: the notice, at most one stall, one outcome, and at most one recovery.
+/// The milestones to send after `last`: the notice, at most one stall, one outcome, and at most one recovery.
 pub fn due(
     interruption: &Interruption,
     last: Option<Milestone>,
@@ -73,10 +73,14 @@ pub fn due(
     let finished_long_ago = status
         .drained_at
         .or(status.ended_at)
-        .is_some_and(|at| now.after(at) > OLD_NEWS);
+        .is_some_and(|at| now.after(at) > MAX_AGE);
     // A queue can bring the end of an event before its announcement.
-    let never_stood = last.is_none() && interruption.spec.withdrawn && status.started_at.is_none();
-    if !concerns_the_node || never_stood || finished_long_ago || last == Some(Milestone::Recovered)
+    let was_never_active =
+        last.is_none() && interruption.spec.withdrawn && status.started_at.is_none();
+    if !concerns_the_node
+        || was_never_active
+        || finished_long_ago
+        || last == Some(Milestone::Recovered)
     {
         return Vec::new();
     }
@@ -103,13 +107,13 @@ pub fn due(
         .collect()
 }
 
-/// Whether the workloads that were down are back, and not all were when `outcome` was told.
+/// Whether all workloads that were down have recovered, and at least one did so after `outcome` was sent.
 fn has_recovered_since(
     outcome: Milestone,
     interruption: &Interruption,
     status: &InterruptionStatus,
 ) -> bool {
-    let told_at = match outcome {
+    let sent_at = match outcome {
         Milestone::Missed => interruption.spec.deadline,
         _ => status.drained_at.or(status.ended_at),
     };
@@ -119,11 +123,11 @@ fn has_recovered_since(
             .iter()
             .filter(|it| it.harm() == Harm::Down && !it.is_gone())
     };
-    let last_back = down().filter_map(|it| it.outage.as_ref()?.ended_at).max();
+    let last_recovery = down().filter_map(|it| it.outage.as_ref()?.ended_at).max();
     !down().any(|it| it.is_short())
-        && last_back
-            .zip(told_at)
-            .is_some_and(|(back, told)| back.plus(LAG) >= told)
+        && last_recovery
+            .zip(sent_at)
+            .is_some_and(|(back, sent)| back.plus(LAG) >= sent)
 }
 
 #[cfg(test)]

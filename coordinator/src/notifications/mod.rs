@@ -1,8 +1,8 @@
-//! Tells people of a notice and of how it ended.
+//! Sends notifications when a notice arrives and when it ends.
 //!
-//! Each receiver follows the Interruptions on a watch of its own, apart from the planner and from the other
-//! receivers, so a dead one delays nobody. What it has been told is kept in an annotation, so a new leader
-//! repeats at most the message that was on its way.
+//! Each receiver has its own watch on Interruptions, so a dead receiver delays neither the planner nor the other
+//! receivers. An annotation records the last milestone sent, so a new leader
+//! repeats at most the message that was in flight.
 
 mod delivery;
 mod message;
@@ -32,7 +32,7 @@ use crate::{
     telemetry,
 };
 
-const TOLD_PREFIX: &str = "notified.predrain.dev/";
+const ANNOTATION_PREFIX: &str = "notified.predrain.dev/";
 
 #[derive(Clone)]
 pub struct Notifier {
@@ -64,7 +64,7 @@ impl Notifier {
         })
     }
 
-    /// Runs for as long as it is polled. Only the leader may.
+    /// Never returns. Only the leader may call it.
     pub async fn run(&self) {
         future::join_all(
             self.settings
@@ -77,10 +77,10 @@ impl Notifier {
     }
 
     async fn serve(&self, receiver: &Receiver) {
-        let annotation = format!("{TOLD_PREFIX}{}", receiver.name);
+        let annotation = format!("{ANNOTATION_PREFIX}{}", receiver.name);
         // The watch lags behind our own annotations, so they alone would not prevent a repeat.
-        let mut told: HashMap<String, Milestone> = HashMap::new();
-        let mut told_before_list = HashMap::new();
+        let mut sent: HashMap<String, Milestone> = HashMap::new();
+        let mut sent_before_relist = HashMap::new();
         let mut rate_limit = RateLimit::for_telling();
         let mut changes = pin!(read::watch(self.interruptions.clone(), Default::default()));
         while let Some(change) = changes.next().await {
@@ -88,11 +88,11 @@ impl Notifier {
                 watcher::Event::InitApply(found) | watcher::Event::Apply(found) => (found, false),
                 watcher::Event::Delete(found) => (found, true),
                 watcher::Event::Init => {
-                    told_before_list.extend(told.drain());
+                    sent_before_relist.extend(sent.drain());
                     continue;
                 }
                 watcher::Event::InitDone => {
-                    told_before_list.clear();
+                    sent_before_relist.clear();
                     continue;
                 }
             };
@@ -101,9 +101,9 @@ impl Notifier {
                 .annotations()
                 .get(&annotation)
                 .and_then(|text| Milestone::parse(text));
-            let mut last = told
+            let mut last = sent
                 .remove(&uid)
-                .or(told_before_list.remove(&uid))
+                .or(sent_before_relist.remove(&uid))
                 .or(recorded);
             for milestone in milestone::due(&interruption, last, deleted, Timestamp::now()) {
                 last = Some(milestone);
@@ -111,48 +111,16 @@ impl Notifier {
                     let message =
                         Message::new(milestone, &interruption, &self.settings.cluster_name);
                     let topic = (message.node.clone(), message.cause, milestone);
-                    if rate_limit.take(topic, Timestamp::now()) {
-                        self.tell(receiver, &message).await;
-                    } else {
-                        self.drop_repeat(receiver, &message);
-                    }
+                    let is_repeat = !rate_limit.take(topic, Timestamp::now());
+                    let labels = [&*receiver.name, send(receiver, &message, is_repeat).await];
+                    self.outcomes.with_label_values(&labels).inc();
                     self.record(&interruption, &annotation, milestone).await;
                 }
             }
             if let Some(last) = last.filter(|_| !deleted) {
-                told.insert(uid, last);
+                sent.insert(uid, last);
             }
         }
-    }
-
-    async fn tell(&self, receiver: &Receiver, message: &Message) {
-        let outcome = match delivery::deliver(receiver, message, delivery::SECRETS.as_ref()).await {
-            Ok(()) => "delivered",
-            Err(error) => {
-                let (receiver, event, node) =
-                    (&receiver.name, message.event.as_str(), &message.node);
-                error!(receiver, event, node, %error, "a notification was not delivered");
-                "failed"
-            }
-        };
-        self.outcomes
-            .with_label_values(&[receiver.name.as_str(), outcome])
-            .inc();
-    }
-
-    fn drop_repeat(&self, receiver: &Receiver, message: &Message) {
-        let (receiver, event, node) = (
-            receiver.name.as_str(),
-            message.event.as_str(),
-            &message.node,
-        );
-        warn!(
-            receiver,
-            event, node, "dropped a notification, as the node has had several like it"
-        );
-        self.outcomes
-            .with_label_values(&[receiver, "dropped"])
-            .inc();
     }
 
     async fn record(&self, interruption: &Interruption, annotation: &str, milestone: Milestone) {
@@ -164,13 +132,30 @@ impl Notifier {
     }
 }
 
+/// Returns the metric's `outcome` label.
+async fn send(to: &Receiver, message: &Message, is_repeat: bool) -> &'static str {
+    let (receiver, event, node) = (&to.name, message.event.as_str(), &message.node);
+    if is_repeat {
+        warn!(
+            receiver,
+            event, node, "dropped a notification, as the node has had several like it"
+        );
+        return "dropped";
+    }
+    let Err(error) = delivery::deliver(to, message, delivery::SECRETS.as_ref()).await else {
+        return "delivered";
+    };
+    error!(receiver, event, node, %error, "a notification was not delivered");
+    "failed"
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn what_a_release_has_stored_is_understood() {
-        assert_eq!(TOLD_PREFIX, "notified.predrain.dev/");
+        assert_eq!(ANNOTATION_PREFIX, "notified.predrain.dev/");
         assert_eq!(
             [
                 "noticed",

@@ -1,4 +1,4 @@
-//! A message as the body that a receiver expects. Text from outside never becomes structure or markup.
+//! Renders a message as a receiver's request body. Untrusted text is escaped, so it cannot inject structure or markup.
 
 use anyhow::{Context, ensure};
 use minijinja::{Environment, UndefinedBehavior, value::Serde};
@@ -10,7 +10,7 @@ use super::{
     receiver::{ContentType, Preset, Receiver},
 };
 
-/// Template instructions for one message.
+/// The most template instructions that one message may run.
 const FUEL: u64 = 50_000;
 const MAX_BYTES: usize = 256 << 10;
 

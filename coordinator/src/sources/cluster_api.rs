@@ -35,7 +35,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Machines<'a> {
     pub client: &'a Client,
-    /// predrain's own, which has the Secret for the management cluster.
+    /// predrain's namespace, which has the kubeconfig Secret for the management cluster.
     pub namespace: &'a str,
     pub config: &'a ClusterApiConfig,
 }
@@ -80,7 +80,7 @@ impl Machines<'_> {
         let mut events = read::events(api.clone(), ours)
             .try_ready_chunks(500)
             .boxed();
-        let mut rounds = cache.rounds();
+        let mut cache_changes = cache.debounced_changes();
         let (mut known, mut listed, mut pause) = (BTreeMap::new(), false, Duration::MAX);
         loop {
             tokio::select! {
@@ -94,7 +94,7 @@ impl Machines<'_> {
                         watcher::Event::Delete(object) => drop(known.remove(&object.metadata.name)),
                     }
                 },
-                _ = rounds.next() => {}
+                _ = cache_changes.next() => {}
                 () = sleep(pause) => {}
             }
             if !listed {
@@ -103,17 +103,17 @@ impl Machines<'_> {
             let (config, now) = (self.config, Timestamp::now());
             let (plans, writes) = cache
                 .read(|snapshot| cluster_api::plan(snapshot, policy, config, known.values(), now));
-            let mut outcome = store.apply(writes).await;
+            let mut result = store.apply(writes).await;
             for (machine, plan) in plans
                 .iter()
                 .filter(|(_, plan)| !plan.annotations.is_empty())
             {
                 let done = annotate(&api, machine, plan).await;
-                outcome = outcome.and(done.with_context(|| format!("Machine {}", machine.name)));
+                result = result.and(done.with_context(|| format!("Machine {}", machine.name)));
             }
             let wake_at = plans.iter().filter_map(|(_, plan)| plan.wake_at).min();
             pause = wake_at.map_or(Duration::MAX, |time| time.after(Timestamp::now()));
-            if let Err(error) = outcome {
+            if let Err(error) = result {
                 warn!("cannot keep up with Cluster API: {error:#}");
                 sleep(RETRY_PAUSE).await;
                 pause = Duration::ZERO;

@@ -15,6 +15,7 @@ use crate::{
 pub(super) fn read(conditions: &[NodeCondition], options: &NodeConditions) -> Reading {
     let mut reading = Reading::default();
     for condition in conditions {
+        let is_aks = options.aks && AKS.contains(&condition.type_.as_str());
         let rules = options
             .rules
             .iter()
@@ -30,18 +31,15 @@ pub(super) fn read(conditions: &[NodeCondition], options: &NodeConditions) -> Re
                 due,
             ));
         } else if condition.status == "Unknown" {
-            // Whoever sets the condition can't tell, so no event of theirs has been seen to end.
+            // Unknown does not mean that the event has ended, so keep its Interruption.
             let unknown = Unreadable::new(format_args!("{} is Unknown", condition.type_));
             for rule in rules {
                 reading.skip(Some(&event_id(rule)), unknown.clone());
             }
-            if options.aks && AKS.contains(&condition.type_.as_str()) {
+            if is_aks {
                 reading.skip(None, unknown);
             }
-        } else if options.aks
-            && AKS.contains(&condition.type_.as_str())
-            && condition.status == "True"
-        {
+        } else if is_aks && condition.status == "True" {
             match aks_event(condition.message.as_deref().unwrap_or_default()) {
                 Ok(signal) => reading.signals.push(signal),
                 Err(reason) => reading.skip(None, reason),
@@ -78,9 +76,9 @@ fn aks_event(message: &str) -> Result<Signal, Unreadable> {
     );
     let (cause, due) = match (event_type(kind), status) {
         (Some((cause, _)), "Started") => (cause, Due::Started),
-        (Some((cause, least_notice)), "Scheduled") => {
+        (Some((cause, min_notice)), "Scheduled") => {
             let date = rest.split('.').next().and_then(wire::date);
-            (cause, date.map_or(Due::Within(least_notice), Due::At))
+            (cause, date.map_or(Due::Within(min_notice), Due::At))
         }
         _ if is_hint(kind) => (Cause::Rebalance, Due::Unstated),
         _ => {

@@ -1,4 +1,4 @@
-//! Whether each source is being heard: its metrics, and one log line when it fails and one when it recovers.
+//! Each source's health: its metrics, and a log line when it fails or recovers.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +15,7 @@ use prometheus::{
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use crate::telemetry::register;
+use crate::telemetry::{counters, register};
 
 /// A source that keeps failing is logged again after this long.
 const REMINDER: Duration = Duration::from_secs(60);
@@ -32,8 +32,8 @@ struct State {
     failure_logged: Option<Instant>,
 }
 
-/// One source's line to [`Health`]. Its age is reported for as long as this lives.
-pub(crate) struct Pulse {
+/// Reports one source's polls to [`Health`]. Dropping it removes the source's age metric.
+pub(crate) struct PollTracker {
     health: Health,
     source: &'static str,
 }
@@ -44,28 +44,21 @@ impl Health {
             "predrain_source_last_success_age_seconds",
             "Time since the source last gave a good answer, or since it was started.",
         );
-        let errors = Opts::new(
-            "predrain_source_errors_total",
-            "Failures of a source, by stage: poll, parse (an entry was skipped), store or answer.",
-        );
+        let name = "predrain_source_errors_total";
+        let help =
+            "Failures of a source, by stage: poll, parse (an entry was skipped), store or answer.";
         let health = Self {
             sources: Arc::default(),
             age: GaugeVec::new(age, &["source"])?,
-            errors: register(registry, IntCounterVec::new(errors, &["source", "stage"]))?,
+            errors: counters(registry, name, help, &["source", "stage"])?,
         };
         register(registry, Ok(health))
     }
 
-    pub(crate) fn pulse(&self, source: &'static str) -> Pulse {
-        self.sources().insert(
-            source,
-            State {
-                last_good: Instant::now(),
-                failure_logged: None,
-            },
-        );
+    pub(crate) fn tracker(&self, source: &'static str) -> PollTracker {
+        self.reset(source);
         self.errors.with_label_values(&[source, "poll"]).inc_by(0);
-        Pulse {
+        PollTracker {
             health: self.clone(),
             source,
         }
@@ -90,6 +83,15 @@ impl Health {
         );
     }
 
+    /// Returns the previous state.
+    fn reset(&self, source: &'static str) -> Option<State> {
+        let fresh = State {
+            last_good: Instant::now(),
+            failure_logged: None,
+        };
+        self.sources().insert(source, fresh)
+    }
+
     fn sources(&self) -> MutexGuard<'_, BTreeMap<&'static str, State>> {
         self.sources.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -111,13 +113,9 @@ impl Collector for Health {
     }
 }
 
-impl Pulse {
+impl PollTracker {
     pub(crate) fn succeeded(&self) {
-        let fresh = State {
-            last_good: Instant::now(),
-            failure_logged: None,
-        };
-        let before = self.health.sources().insert(self.source, fresh);
+        let before = self.health.reset(self.source);
         if before.is_some_and(|state| state.failure_logged.is_some()) {
             info!(source = self.source, "the source answers again");
         }
@@ -143,7 +141,7 @@ impl Pulse {
     }
 }
 
-impl Drop for Pulse {
+impl Drop for PollTracker {
     fn drop(&mut self) {
         self.health.sources().remove(self.source);
     }

@@ -63,7 +63,7 @@ impl Sources {
         })
     }
 
-    /// Never returns. Drop it on losing the lead: all of its state is in the API server and the queues.
+    /// Never returns. Drop it when the Lease is lost: all of its state is in the API server and the queues.
     pub(crate) async fn lead(&self, namespace: &str, events: &Recorder) {
         let Self {
             client,

@@ -11,28 +11,28 @@ use crate::{
     time::Moment,
 };
 
-/// News about one machine. A message holds any number of them: none when it concerns nothing that interrupts.
+/// An update about one machine. A message yields any number of these, and none if it is irrelevant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Report {
     pub machine: Machine,
-    pub news: News,
+    pub update: Update,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum News {
+pub(crate) enum Update {
     Announced(Signal),
     /// A termination that waits for an answer.
     Hooked(Signal, HookAction),
     /// Completed or cancelled.
     Over(Signal),
-    /// The machine was started, or left a warm pool, at this time, so whatever stopped it before is over.
+    /// The machine started or left a warm pool at this time, which ends any earlier stop.
     Running(Timestamp),
 }
 
-/// What news is about. An end has no cause.
+/// The key for rate limiting. An update that ends an event has no cause.
 pub(super) type Topic = (Source, Option<Cause>);
 
-impl News {
+impl Update {
     pub(super) fn topic(&self) -> Topic {
         match self {
             Self::Announced(signal) | Self::Hooked(signal, _) => {
@@ -44,9 +44,9 @@ impl News {
     }
 }
 
-/// Whether the node has turned Ready since this stop was due. In a backlog, the stop of an instance that runs
-/// again may come well before the message that says so.
-pub(super) fn is_outlived(signal: &Signal, node: &Node) -> bool {
+/// Whether the Node became Ready after this stop was due. With a queue backlog, the stop of a restarted instance
+/// can arrive long before the message that it is running again.
+pub(super) fn is_stale_stop(signal: &Signal, node: &Node) -> bool {
     let stopped_at = match (signal.source, signal.due) {
         (Source::AwsStateChange, _) => signal.issued_at,
         (Source::AwsQueueSpot, Due::Within(notice)) => {
@@ -68,7 +68,7 @@ mod tests {
     use crate::sources::testing::at;
 
     #[test]
-    fn only_a_node_that_came_up_after_a_stop_has_outlived_it() {
+    fn a_stop_is_stale_only_if_the_node_came_up_after_it() {
         let spot = Signal::new(
             Source::AwsQueueSpot,
             "e",
@@ -95,7 +95,7 @@ mod tests {
             let node = Node::from(node.unwrap());
             let signal = signal.issued_at(Some(at("2027-03-02T10:00:00Z")));
             assert_eq!(
-                is_outlived(&signal, &node),
+                is_stale_stop(&signal, &node),
                 outlived,
                 "{} with Ready {status} since {since}",
                 signal.source

@@ -31,19 +31,19 @@ pub(super) async fn follow(
     store: &Store,
     health: &Health,
 ) {
-    let mut rounds = cache.rounds();
+    let mut cache_changes = cache.debounced_changes();
     let mut stored = HashMap::<Uid, Reading>::new();
     let mut rate_limit = RateLimit::for_storing();
     loop {
         let mut readings = cache.read(|snapshot| readings(snapshot, options));
-        let (before, mut next_turn) = (std::mem::take(&mut stored), Duration::MAX);
+        let (before, mut retry_in) = (std::mem::take(&mut stored), Duration::MAX);
         readings.retain(|(node, reading)| {
             let wait = rate_limit.wait(
                 &(node.uid.clone(), reading.gravest_cause()),
                 Timestamp::now(),
             );
             if !wait.is_zero() {
-                next_turn = next_turn.min(wait);
+                retry_in = retry_in.min(wait);
                 stored.extend(
                     before
                         .get(&node.uid)
@@ -52,14 +52,14 @@ pub(super) async fn follow(
             }
             wait.is_zero()
         });
-        let store_news = async |(node, reading): (Meta, Reading)| {
+        let store_changed = async |(node, reading): (Meta, Reading)| {
             let previous = before.get(&node.uid);
             let is_stored = previous == Some(&reading)
                 || record(&node, previous, &reading, store, health).await;
             is_stored.then_some((node.uid, reading))
         };
         let recorded = stream::iter(readings)
-            .map(store_news)
+            .map(store_changed)
             .buffer_unordered(CONCURRENCY);
         let recorded: Vec<_> = recorded.collect().await;
         let has_failed = recorded.contains(&None);
@@ -72,12 +72,12 @@ pub(super) async fn follow(
         if has_failed {
             sleep(RETRY_PAUSE).await;
         } else {
-            let _ = timeout(next_turn, rounds.next()).await;
+            let _ = timeout(retry_in, cache_changes.next()).await;
         }
     }
 }
 
-/// Of the nodes that announce something, or have an event stored that may have ended since.
+/// The readings of nodes that have a relevant condition, or an active Interruption that may have ended.
 fn readings(snapshot: &Snapshot, options: &NodeConditions) -> Vec<(Meta, Reading)> {
     let stored = snapshot.interruptions.iter();
     let open = stored.filter(|it| SOURCE.gave(it) && !it.spec.withdrawn);

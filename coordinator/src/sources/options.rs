@@ -8,7 +8,7 @@ use crate::{
     time::HumanDuration,
 };
 
-/// AKS sets both conditions for a preemption. Either may also hold other news, so the message decides.
+/// AKS sets both conditions for a preemption, and uses them for other events too, so the message decides.
 pub(super) const AKS: [&str; 2] = ["VMEventScheduled", "PreemptionScheduled"];
 
 pub struct SourceOptions {
@@ -58,7 +58,7 @@ pub struct AzureQueue {
 pub struct LifecycleHooks {
     /// Also answers for the lifecycle state that an agent saw. Hooks that come by the queue are always answered.
     pub for_agents: bool,
-    /// The hooks that are predrain's to answer. Empty means any from the queue, and a group's only one for an agent.
+    /// The hooks to answer. If empty: any hook from the queue, and for an agent's notice the group's only hook.
     pub names: Vec<String>,
     pub stall_timeout: HumanDuration,
 }

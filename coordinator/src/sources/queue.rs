@@ -1,10 +1,9 @@
-//! Consumes a queue. A message is deleted only once all that it says is stored, and none waits for another.
+//! Consumes a queue. A message is deleted only after all its updates are stored, and no message blocks another.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
-
 use kube::ResourceExt;
 use prometheus::IntCounterVec;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -13,7 +12,7 @@ use tracing::{debug, warn};
 use super::{
     health::Health,
     machine::Machine,
-    message::{News, Report, Topic, is_outlived},
+    message::{Report, Topic, Update, is_stale_stop},
     store::Store,
 };
 use crate::{
@@ -23,10 +22,10 @@ use crate::{
     snapshot::{Node, Snapshot, Uid},
 };
 
-/// A message that is not deleted comes back after this long. A leader that dies delays its messages as much.
+/// The visibility timeout. It is also the longest that a dead leader delays the messages it had received.
 pub(super) const VISIBILITY_SECONDS: i32 = 10;
 
-/// While some Node has no providerID, a message for an unknown machine gets this many deliveries to find it.
+/// While a Node has no providerID yet, a message for an unknown machine is retried for this many deliveries.
 const DELIVERIES_FOR_A_NEW_NODE: u32 = 12;
 
 /// An empty queue is asked at most this often.
@@ -50,10 +49,10 @@ pub(super) trait Queue {
     fn delete(&self, message: &Message) -> impl Future<Output = anyhow::Result<()>> + Send;
 }
 
-/// What became of a message. One with several reports counts as the last of their outcomes in this order.
+/// What was done with a message. With several reports, the last variant in this order wins.
 /// The names are public, as a metric's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Outcome {
+enum Disposition {
     Irrelevant,
     Unreadable,
     Foreign,
@@ -63,9 +62,9 @@ enum Outcome {
     Failed,
 }
 
-/// News, with the place in its batch of the message that brought it.
-type Item = (usize, News);
-type NewsByNode = BTreeMap<Uid, (Node, Vec<Item>)>;
+/// An update, with its message's index in the batch.
+type Item = (usize, Update);
+type UpdatesByNode = BTreeMap<Uid, (Node, Vec<Item>)>;
 
 pub(super) struct Consumer<'a> {
     pub cache: &'a Cache,
@@ -78,12 +77,12 @@ pub(super) struct Consumer<'a> {
 
 impl Consumer<'_> {
     pub(super) async fn consume<Q: Queue + Sync>(&self, queue: &Q) {
-        let (pulse, mut rate_limit) = (self.health.pulse(Q::NAME), RateLimit::for_storing());
+        let (tracker, mut rate_limit) = (self.health.tracker(Q::NAME), RateLimit::for_storing());
         loop {
             let began = Instant::now();
             match queue.receive().await {
                 Ok(batch) => {
-                    pulse.succeeded();
+                    tracker.succeeded();
                     if batch.is_empty() {
                         sleep_until(began + IDLE_INTERVAL).await;
                     } else {
@@ -91,7 +90,7 @@ impl Consumer<'_> {
                     }
                 }
                 Err(error) => {
-                    pulse.failed(error);
+                    tracker.failed(error);
                     sleep(RETRY_INTERVAL).await;
                 }
             }
@@ -104,38 +103,43 @@ impl Consumer<'_> {
         batch: &[Message],
         rate_limit: &mut RateLimit<(Uid, Topic)>,
     ) {
-        let (mut outcomes, by_node) = self
+        let (mut dispositions, by_node) = self
             .cache
-            .read(|snapshot| sort_by_node::<Q>(snapshot, batch, rate_limit));
+            .read(|snapshot| group_by_node::<Q>(snapshot, batch, rate_limit));
         let stored = by_node
             .values()
-            .map(|(node, news)| self.store_all(Q::NAME, node, news));
+            .map(|(node, updates)| self.store_all(Q::NAME, node, updates));
         for (index, outcome) in join_all(stored).await.into_iter().flatten() {
-            outcomes[index] = outcomes[index].max(outcome);
+            dispositions[index] = dispositions[index].max(outcome);
         }
-        let handled = batch.iter().zip(outcomes);
-        join_all(handled.map(|(message, outcome)| self.settle(queue, message, outcome))).await;
+        let handled = batch.iter().zip(dispositions);
+        join_all(handled.map(|(message, outcome)| self.finish(queue, message, outcome))).await;
     }
 
-    /// One node's news goes in turn, so that each sees what the one before it wrote.
-    async fn store_all(&self, source: &str, node: &Node, news: &[Item]) -> Vec<(usize, Outcome)> {
-        let mut outcomes = Vec::new();
-        for (index, news) in news {
-            let outcome = self.store(node, news).await.unwrap_or_else(|error| {
+    /// Stores one node's updates in order, so that each sees the previous write.
+    async fn store_all(
+        &self,
+        source: &str,
+        node: &Node,
+        updates: &[Item],
+    ) -> Vec<(usize, Disposition)> {
+        let mut dispositions = Vec::new();
+        for (index, update) in updates {
+            let outcome = self.store(node, update).await.unwrap_or_else(|error| {
                 self.health.store_failed(source, &error);
-                Outcome::Failed
+                Disposition::Failed
             });
-            outcomes.push((*index, outcome));
+            dispositions.push((*index, outcome));
         }
-        outcomes
+        dispositions
     }
 
-    async fn store(&self, node: &Node, news: &News) -> anyhow::Result<Outcome> {
+    async fn store(&self, node: &Node, update: &Update) -> anyhow::Result<Disposition> {
         let (history, now) = (self.store.history(&node.meta).await?, Timestamp::now());
-        let writes = match news {
-            News::Announced(signal) if is_outlived(signal, node) => Vec::new(),
-            News::Announced(signal) => Vec::from_iter(history.announce(signal, now)),
-            News::Hooked(signal, action) => {
+        let writes = match update {
+            Update::Announced(signal) if is_stale_stop(signal, node) => Vec::new(),
+            Update::Announced(signal) => Vec::from_iter(history.announce(signal, now)),
+            Update::Hooked(signal, action) => {
                 let mut write = history.announce(signal, now);
                 if let Some(Write::Create(entry)) = &mut write
                     && (self.hook_names.is_empty() || self.hook_names.contains(&action.hook))
@@ -146,18 +150,18 @@ impl Consumer<'_> {
                 }
                 Vec::from_iter(write)
             }
-            News::Over(signal) => history.close(signal, now),
-            News::Running(start) => history.restart(*start),
+            Update::Over(signal) => history.close(signal, now),
+            Update::Running(start) => history.restart(*start),
         };
         let outcome = if writes.is_empty() {
-            Outcome::Duplicate
+            Disposition::Duplicate
         } else {
-            Outcome::Stored
+            Disposition::Stored
         };
         self.store.apply(writes).await.map(|()| outcome)
     }
 
-    async fn settle<Q: Queue>(&self, queue: &Q, message: &Message, outcome: Outcome) {
+    async fn finish<Q: Queue>(&self, queue: &Q, message: &Message, outcome: Disposition) {
         let label = format!("{outcome:?}").to_lowercase();
         debug!(
             source = Q::NAME,
@@ -166,7 +170,7 @@ impl Consumer<'_> {
             "handled a message"
         );
         self.messages.with_label_values(&[Q::NAME, &label]).inc();
-        if self.dry_run || matches!(outcome, Outcome::Deferred | Outcome::Failed) {
+        if self.dry_run || matches!(outcome, Disposition::Deferred | Disposition::Failed) {
             return;
         }
         if let Err(error) = queue.delete(message).await {
@@ -182,49 +186,49 @@ impl Consumer<'_> {
     }
 }
 
-/// The news for each node, and each message's outcome if none of it is stored. News that has no turn stays in the queue.
-fn sort_by_node<Q: Queue>(
+/// Groups the updates by node, and gives each message's disposition so far. Rate-limited updates stay in the queue.
+fn group_by_node<Q: Queue>(
     snapshot: &Snapshot,
     batch: &[Message],
     rate_limit: &mut RateLimit<(Uid, Topic)>,
-) -> (Vec<Outcome>, NewsByNode) {
+) -> (Vec<Disposition>, UpdatesByNode) {
     let nodes = || snapshot.nodes.iter();
     let some_node_is_new = nodes().any(|node| node.provider_id.is_empty());
     let machines = nodes().filter_map(|node| Some((Machine::parse(&node.provider_id)?, node)));
     let machines: Vec<_> = machines.collect();
 
-    let mut outcomes = vec![Outcome::Irrelevant; batch.len()];
-    let mut by_node = NewsByNode::new();
+    let mut dispositions = vec![Disposition::Irrelevant; batch.len()];
+    let mut by_node = UpdatesByNode::new();
     for (index, message) in batch.iter().enumerate() {
         let reports = Q::parse(&message.body).unwrap_or_else(|reason| {
             let body = printable(&message.body, 1000);
             warn!(source = Q::NAME, id = message.id, %reason, body, "cannot read a message");
-            outcomes[index] = Outcome::Unreadable;
+            dispositions[index] = Disposition::Unreadable;
             Vec::new()
         });
-        for Report { machine, news } in reports {
-            let may_yet_join = some_node_is_new
+        for Report { machine, update } in reports {
+            let node_may_be_new = some_node_is_new
                 && message.deliveries < DELIVERIES_FOR_A_NEW_NODE
-                && !matches!(news, News::Running(_));
-            let mut outcome = if may_yet_join {
-                Outcome::Deferred
+                && !matches!(update, Update::Running(_));
+            let mut outcome = if node_may_be_new {
+                Disposition::Deferred
             } else {
-                Outcome::Foreign
+                Disposition::Foreign
             };
             for &(_, node) in machines.iter().filter(|(known, _)| *known == machine) {
-                outcome = Outcome::Duplicate;
-                if !rate_limit.take((node.meta.uid.clone(), news.topic()), Timestamp::now()) {
-                    outcomes[index] = outcomes[index].max(Outcome::Deferred);
+                outcome = Disposition::Duplicate;
+                if !rate_limit.take((node.meta.uid.clone(), update.topic()), Timestamp::now()) {
+                    dispositions[index] = dispositions[index].max(Disposition::Deferred);
                     continue;
                 }
                 let entry = by_node.entry(node.meta.uid.clone());
                 let (_, items) = entry.or_insert_with(|| (node.clone(), Vec::new()));
-                items.push((index, news.clone()));
+                items.push((index, update.clone()));
             }
-            outcomes[index] = outcomes[index].max(outcome);
+            dispositions[index] = dispositions[index].max(outcome);
         }
     }
-    (outcomes, by_node)
+    (dispositions, by_node)
 }
 
 #[cfg(test)]
@@ -254,10 +258,13 @@ mod tests {
         let hints = (0..50).map(|id| message("EC2 Instance Rebalance Recommendation", id));
         let batch =
             Vec::from_iter(hints.chain([message("EC2 Spot Instance Interruption Warning", 50)]));
-        let (outcomes, by_node) =
-            sort_by_node::<Sqs>(&snapshot, &batch, &mut RateLimit::for_storing());
-        let stored = by_node.values().flat_map(|(_, news)| news).map(|it| it.0);
+        let (dispositions, by_node) =
+            group_by_node::<Sqs>(&snapshot, &batch, &mut RateLimit::for_storing());
+        let stored = by_node
+            .values()
+            .flat_map(|(_, update)| update)
+            .map(|it| it.0);
         assert_eq!(Vec::from_iter(stored), Vec::from_iter((0..10).chain([50])));
-        assert_eq!(outcomes[10..50], [Outcome::Deferred; 40]);
+        assert_eq!(dispositions[10..50], [Disposition::Deferred; 40]);
     }
 }

@@ -52,29 +52,29 @@ impl Store {
         source: Source,
         previous: &Reading,
         reading: &Reading,
-        heard_at: Timestamp,
+        received_at: Timestamp,
     ) -> anyhow::Result<()> {
         let history = self.history(node).await?;
-        self.apply(history.follow(source, previous, reading, heard_at))
+        self.apply(history.follow(source, previous, reading, received_at))
             .await
     }
 
     /// Tries every write, so that one that is refused holds up no other.
     pub(super) async fn apply(&self, writes: Vec<Write>) -> anyhow::Result<()> {
-        let mut outcome = Ok(());
+        let mut result = Ok(());
         for write in writes {
-            outcome = outcome.and(self.write(write).await.map(drop));
+            result = result.and(self.write(write).await.map(drop));
         }
-        outcome
+        result
     }
 
-    /// As `apply`, but a source that keeps making new ones for a node has to wait. Returns how long, if any has to.
+    /// Like `apply`, but rate-limits creates per node and source. Returns the shortest wait if any was held back.
     pub(super) async fn apply_within_limit(
         &self,
         writes: Vec<Write>,
         rate_limit: &mut RateLimit<(String, Option<String>)>,
     ) -> anyhow::Result<Option<Duration>> {
-        let (mut outcome, mut waits) = (Ok(()), Vec::new());
+        let (mut result, mut waits) = (Ok(()), Vec::new());
         for write in writes {
             let key = match &write {
                 Write::Create(new) => Some((new.spec.node_name.clone(), new.spec.source.clone())),
@@ -91,9 +91,9 @@ impl Store {
             if let (Some(key), Ok(None)) = (key, &written) {
                 rate_limit.spend(key, Timestamp::now());
             }
-            outcome = outcome.and(written.map(drop));
+            result = result.and(written.map(drop));
         }
-        outcome.map(|()| waits.into_iter().min())
+        result.map(|()| waits.into_iter().min())
     }
 
     /// If the object to create is there already, returns that one.
@@ -117,7 +117,7 @@ impl Store {
                 if holder.spec.node_name == new.spec.node_name {
                     return Ok(Some(holder));
                 }
-                // The agent of `node1` may take names that begin with `node1-a`. That must not silence `node1-a`.
+                // The agent of `node1` may create names that begin with `node1-a`. That must not block `node1-a`.
                 let suffix = Timestamp::now().subsec_nanosecond();
                 new.metadata.name = Some(format!("{}-{suffix}", new.name_any()));
                 self.0.create(&posting(), &new.clone().into()).await?

@@ -38,17 +38,17 @@ pub(super) async fn follow(
     options: &Drainers,
     store: &Store,
 ) {
-    let mut rounds = cache.rounds();
+    let mut cache_changes = cache.debounced_changes();
     let (mut claims, mut may_start) = (stream::pending().boxed(), options.node_claims);
     let (mut deadlines, mut rate_limit) = (BTreeMap::new(), RateLimit::for_storing());
     loop {
-        // Only at the first sign of Karpenter, so that other clusters are never asked for a kind that they lack.
+        // Watch NodeClaims only once Karpenter's taint is seen, so that clusters without the CRD are never asked for it.
         if may_start && cache.read(shows_karpenter) {
             (claims, may_start) = (node_claims(client), false);
         }
         let (rules, now) = (&options.taints, Timestamp::now());
         let writes = cache.read(|snapshot| taints::plan(snapshot, policy, rules, &deadlines, now));
-        let next_turn = match store.apply_within_limit(writes, &mut rate_limit).await {
+        let retry_in = match store.apply_within_limit(writes, &mut rate_limit).await {
             Ok(wait) => wait.unwrap_or(Duration::MAX),
             Err(error) => {
                 warn!("cannot record what another drainer is doing: {error:#}");
@@ -57,10 +57,10 @@ pub(super) async fn follow(
             }
         };
         tokio::select! {
-            _ = rounds.next() => {}
-            () = sleep(next_turn) => {}
+            _ = cache_changes.next() => {}
+            () = sleep(retry_in) => {}
             Some(events) = claims.next() => for event in events {
-                take_in(event, &mut deadlines);
+                update_deadlines(event, &mut deadlines);
             }
         }
     }
@@ -77,7 +77,10 @@ fn node_claims(client: &Client) -> NodeClaims {
     events.ready_chunks(500).boxed()
 }
 
-fn take_in(event: watcher::Event<DynamicObject>, deadlines: &mut BTreeMap<String, Timestamp>) {
+fn update_deadlines(
+    event: watcher::Event<DynamicObject>,
+    deadlines: &mut BTreeMap<String, Timestamp>,
+) {
     let (claim, exists) = match event {
         watcher::Event::Apply(claim) | watcher::Event::InitApply(claim) => (claim, true),
         watcher::Event::Delete(claim) => (claim, false),

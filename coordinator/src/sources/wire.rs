@@ -1,11 +1,11 @@
-//! Lenient reading of what clouds send: unknown fields are passed over, and dates come in several styles.
+//! Lenient parsing of what clouds send: unknown fields are ignored, and dates come in several formats.
 
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde_json::Value;
 
 use crate::notices::signal::Unreadable;
 
-/// The years 2000 to 2199. Outside them lie placeholders, such as Go's and .NET's year 1.
+/// The years 2000 to 2199. Other dates are placeholders, such as the year 1 in Go and .NET.
 const PLAUSIBLE_SECONDS: std::ops::Range<i64> = 946_684_800..7_258_118_400;
 
 pub(crate) fn json(body: &str) -> Result<Value, Unreadable> {

@@ -36,7 +36,7 @@ const ANSWER_WITHIN: Duration = Duration::from_millis(750);
 
 pub type Request = AdmissionRequest<Guarded<Eviction>>;
 
-pub struct Gate {
+pub struct EvictionWebhook {
     pub store: Store,
     pub cache: Cache,
     pub policy: Arc<Policy>,
@@ -45,8 +45,8 @@ pub struct Gate {
     pub last_write_failed: AtomicBool,
 }
 
-impl Gate {
-    /// The controller makes no other dry run.
+impl EvictionWebhook {
+    /// The controller's only dry-run evictions are its probes.
     pub fn is_probe(&self, request: &Request) -> bool {
         request.dry_run && request.user_info.username.as_ref() == Some(&self.config.own_user)
     }
@@ -71,7 +71,7 @@ impl Gate {
                     "held an eviction"
                 );
                 response.allowed = false;
-                // Every drainer takes 429 to mean "not yet". With retryAfterSeconds, client-go would retry in silence.
+                // Every drainer retries on 429. With retryAfterSeconds, client-go would retry without showing the message.
                 response.result = Status::failure(&why, "TooManyRequests").with_code(429);
             }
         }
@@ -90,7 +90,7 @@ impl Gate {
                 answer
             }
             Decision::Announce(answer, write) => {
-                // A slow write is given the benefit of the doubt, but only until one has failed.
+                // Assume that a slow write will succeed, unless the previous write failed.
                 match timeout(ANSWER_WITHIN, tokio::spawn(self.clone().record(write))).await {
                     Ok(Ok(true)) => answer,
                     Err(_) if !self.last_write_failed.load(Ordering::Relaxed) => answer,
@@ -104,7 +104,7 @@ impl Gate {
     }
 
     async fn record(self: Arc<Self>, write: Write) -> bool {
-        let outcome = self.store.write(write).await.and_then(|earlier| {
+        let result = self.store.write(write).await.and_then(|earlier| {
             let age = earlier.map_or(Duration::ZERO, |it| Timestamp::now().after(it.noticed_at()));
             ensure!(
                 age <= LONGEST_LAG,
@@ -113,12 +113,12 @@ impl Gate {
             );
             Ok(())
         });
-        if let Err(error) = &outcome {
+        if let Err(error) = &result {
             warn!("cannot record a held eviction: {error:#}");
         }
         self.last_write_failed
-            .store(outcome.is_err(), Ordering::Relaxed);
-        outcome.is_ok()
+            .store(result.is_err(), Ordering::Relaxed);
+        result.is_ok()
     }
 }
 

@@ -48,7 +48,7 @@ impl Injector {
             Ok(pod) => self.decide(namespace, pod).await,
             Err(error) => Injection::skipped(&format!("it cannot read the pod: {error}")),
         };
-        // The caller is often a controller, which shows warnings to nobody.
+        // Log the warnings too, because the caller is often a controller that discards them.
         for warning in warnings.iter().filter(|_| !request.dry_run) {
             warn!(namespace, pod = pod.name_any(), "{warning}");
         }
@@ -65,7 +65,7 @@ impl Injector {
         let settings = self
             .cache
             .read(|snapshot| self.policy.settings_of(snapshot, &row.into()));
-        // The sleep takes no resources, so injecting it everywhere costs the API server no request.
+        // The sleep needs no resources, so skip reading LimitRanges and ResourceQuotas.
         if settings.inject != Some(Inject::Sidecar) {
             return injection::inject(pod, &settings, &self.config, None);
         }
@@ -87,7 +87,7 @@ impl Injector {
         let (ranges, quotas) =
             tokio::try_join!(read::list(&ranges, &all), read::list(&quotas, &all))?;
         let pods_to_follow = match Owner::controlling(&pod.metadata) {
-            // Of the missing pods this is one, and a surge or a rollout takes one more.
+            // This pod is one of the missing ones, but a surge or a rollout adds one, so the count is unchanged.
             Some(owner) if !quotas.is_empty() => self.missing_pods(namespace, &owner).await?,
             _ => 0,
         };

@@ -1,6 +1,6 @@
 //! The webhooks, which every replica serves: one holds other drainers' evictions, one injects the sidecar, and one steers
 //! new pods away from a failing pool.
-//! Whatever goes wrong here, the request is let through.
+//! All of them fail open.
 
 mod certificate;
 pub mod config;
@@ -8,8 +8,8 @@ mod eviction;
 mod injection;
 mod path;
 mod probe;
+mod resync;
 mod server;
-mod upkeep;
 
 use std::{sync::Arc, time::Duration};
 
@@ -32,11 +32,11 @@ use prometheus::{IntCounterVec, Registry};
 use tokio::time::{sleep, timeout};
 
 use self::{
-    certificate::{Keeper, ServingKey},
+    certificate::{CertificateReconciler, ServingKey},
     config::WebhooksConfig,
-    eviction::Gate,
+    eviction::EvictionWebhook,
     injection::Injector,
-    path::{EvictionPath, PathKeeper},
+    path::{EvictionPath, PathReconciler},
     probe::Prober,
 };
 use crate::{
@@ -52,7 +52,7 @@ use crate::{
 
 /// The API server accepts objects of up to 3 MiB.
 const MAX_REVIEW_BYTES: usize = 4 << 20;
-/// A replica normally turns Ready with a working certificate and path, but the lack of either must not stop its other work.
+/// How long readiness waits for the certificate and the path. After that, the replica's other work starts without them.
 const CERTIFICATE_WAIT: Duration = Duration::from_secs(5);
 
 /// Where the webhooks are served.
@@ -63,7 +63,7 @@ pub struct Replica<'a> {
 
 struct Webhooks {
     eviction_path: Arc<EvictionPath>,
-    gate: Option<Arc<Gate>>,
+    evictions: Option<Arc<EvictionWebhook>>,
     injector: Option<Injector>,
     cache: Cache,
     policy: Arc<Policy>,
@@ -82,7 +82,7 @@ pub async fn start(
     taints: TaintRules,
     registry: &Registry,
 ) -> anyhow::Result<()> {
-    let gate = config.eviction.clone().map(|config| Gate {
+    let evictions = config.eviction.clone().map(|config| EvictionWebhook {
         store: Store::new(client.clone()),
         cache: cache.clone(),
         policy: policy.clone(),
@@ -101,7 +101,7 @@ pub async fn start(
     let eviction_path = Arc::new(EvictionPath::default());
     let webhooks = Webhooks {
         eviction_path: eviction_path.clone(),
-        gate: gate.map(Arc::new),
+        evictions: evictions.map(Arc::new),
         cache: cache.clone(),
         policy: policy.clone(),
         injector,
@@ -123,23 +123,23 @@ pub async fn start(
         routes,
     ));
 
-    let keeper = Keeper::new(client, &replica.pod.namespace, &config, serving);
-    let path_keeper =
-        (config.eviction.as_ref()).map(|_| PathKeeper::new(client, &config.name, eviction_path));
-    let in_order = async {
-        while !keeper.refresh().await {
+    let certificates = CertificateReconciler::new(client, &replica.pod.namespace, &config, serving);
+    let paths = (config.eviction.as_ref())
+        .map(|_| PathReconciler::new(client, &config.name, eviction_path));
+    let first_sync = async {
+        while !certificates.refresh().await {
             sleep(CERTIFICATE_WAIT / 10).await;
         }
-        while let Some(path_keeper) = &path_keeper
-            && !path_keeper.refresh().await
+        while let Some(paths) = &paths
+            && !paths.refresh().await
         {
             sleep(CERTIFICATE_WAIT / 10).await;
         }
     };
-    let _ = timeout(CERTIFICATE_WAIT, in_order).await;
-    tokio::spawn(keeper.run());
-    if let Some(path_keeper) = path_keeper {
-        tokio::spawn(path_keeper.run());
+    let _ = timeout(CERTIFICATE_WAIT, first_sync).await;
+    tokio::spawn(certificates.run());
+    if let Some(paths) = paths {
+        tokio::spawn(paths.run());
     }
     tokio::spawn(Prober::new(client, cache, replica.pod, &config, registry)?.run());
     Ok(())
@@ -158,11 +158,11 @@ async fn evict(
         return Err(StatusCode::NOT_FOUND);
     }
     let request = review.request.ok_or(StatusCode::UNPROCESSABLE_ENTITY)?;
-    let response = match &webhooks.gate {
-        Some(gate) if gate.is_probe(&request) => {
+    let response = match &webhooks.evictions {
+        Some(evictions) if evictions.is_probe(&request) => {
             return review_of(probe::answer(Webhook::Eviction, &request));
         }
-        Some(gate) => gate.respond(&request).await,
+        Some(evictions) => evictions.respond(&request).await,
         None => (&request).into(),
     };
     webhooks.reply("eviction", response)

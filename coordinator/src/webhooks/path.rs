@@ -1,33 +1,29 @@
-//! Tells the API server from other callers by the eviction webhook's path. On managed clusters it shows no certificate.
+//! Authenticates the API server by the eviction webhook's secret path. On managed clusters it has no client certificate.
 //!
 //! The webhook configuration alone holds the path, and every replica serves the one that it finds there. Where the chart
-//! has left it out, the first replica to see that writes a random one. So a path that a chart states is never fought over.
+//! omits the path, the first replica to notice writes a random one. A path that the chart sets is never overwritten.
 
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use futures::StreamExt;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use kube::{Client, api::Patch};
 use rustls::crypto::aws_lc_rs;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::upkeep::{LONGEST_PAUSE, RETRY_PAUSE, SHORTEST_PAUSE, changes};
+use super::resync::{self, RESYNC_PERIOD, changes};
 use crate::cluster::{
     ownership::{self, patching},
     read::Api,
 };
 
 const WEBHOOK: &str = "eviction.predrain.dev";
-const BEFORE_TOKEN: &str = "/evict/";
+const PATH_PREFIX: &str = "/evict/";
 
-/// Until it is known, no caller is believed.
+/// Until the path is known, every request is refused.
 #[derive(Default)]
 pub struct EvictionPath(watch::Sender<Option<String>>);
 
@@ -39,13 +35,13 @@ impl EvictionPath {
     }
 }
 
-pub struct PathKeeper {
+pub struct PathReconciler {
     configurations: Api<ValidatingWebhookConfiguration>,
     name: String,
     path: Arc<EvictionPath>,
 }
 
-impl PathKeeper {
+impl PathReconciler {
     pub fn new(client: &Client, name: &str, path: Arc<EvictionPath>) -> Self {
         Self {
             configurations: Api::all(client.clone()),
@@ -54,7 +50,7 @@ impl PathKeeper {
         }
     }
 
-    /// Does one round of the work, and says whether all is in order.
+    /// Reconciles once, and returns whether that succeeded.
     pub async fn refresh(&self) -> bool {
         let Err(error) = self.reconcile().await else {
             return true;
@@ -66,16 +62,8 @@ impl PathKeeper {
     }
 
     pub async fn run(self) {
-        let mut changes = changes(&self.configurations, &self.name).ready_chunks(16);
-        loop {
-            let pause = if self.refresh().await {
-                LONGEST_PAUSE
-            } else {
-                RETRY_PAUSE
-            };
-            sleep(SHORTEST_PAUSE).await;
-            let _ = timeout(pause, changes.next()).await;
-        }
+        let changes = changes(&self.configurations, &self.name);
+        resync::run(changes, RESYNC_PERIOD, || self.refresh()).await;
     }
 
     async fn reconcile(&self) -> anyhow::Result<()> {
@@ -97,7 +85,7 @@ impl PathKeeper {
         self.path.0.send_replace(path.map(Into::into));
 
         // Give up the field, or a Helm upgrade to `secretPath: false` would fail with a conflict.
-        if path.is_some_and(|it| it.starts_with(BEFORE_TOKEN))
+        if path.is_some_and(|it| it.starts_with(PATH_PREFIX))
             && let Some(patch) = ownership::releasing(&configuration.metadata)
             && let Err(error) = api.patch(name, &patching(), &patch).await
             && !ownership::has_moved(&error)
@@ -114,12 +102,12 @@ fn path_in(configuration: &ValidatingWebhookConfiguration) -> Option<&str> {
     webhook.client_config.service.as_ref()?.path.as_deref()
 }
 
-/// In hex, since the API server takes only what could be a DNS name.
+/// In hex, since the API server accepts only path segments that are valid DNS names.
 fn random_path() -> anyhow::Result<String> {
     let mut bytes = [0; 16];
     let filled = aws_lc_rs::default_provider().secure_random.fill(&mut bytes);
     filled.map_err(|_| anyhow!("the system gives no random bytes"))?;
-    Ok(format!("{BEFORE_TOKEN}{:032x}", u128::from_le_bytes(bytes)))
+    Ok(format!("{PATH_PREFIX}{:032x}", u128::from_le_bytes(bytes)))
 }
 
 #[cfg(test)]
@@ -127,7 +115,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_whole_path_is_believed_and_only_once_it_is_known() {
+    fn only_the_whole_path_matches_and_only_once_it_is_known() {
         let (known, path) = (EvictionPath::default(), random_path().unwrap());
         assert!(!known.is("") && !known.is("/evict") && !known.is(&path));
         known.0.send_replace(Some(path.clone()));

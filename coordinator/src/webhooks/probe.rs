@@ -1,6 +1,6 @@
 //! Has the API server call the webhooks from time to time, and reports whether it got through.
 //!
-//! Every replica does this, and marks its own pod while it does not, so no mark outlives its author.
+//! Every replica probes, and records failures in an annotation on its own pod, so a stale result goes with the pod.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -27,7 +27,7 @@ use crate::{
     telemetry,
 };
 
-/// It always exists, and unlike `kube-system` no cloud keeps webhooks out of it.
+/// This namespace always exists, and unlike `kube-system`, no cloud exempts it from webhooks.
 const NAMESPACE: &str = "default";
 const POD: &str = "predrain-webhook-probe";
 const ROUTINE_PAUSE: Duration = Duration::from_secs(20);
@@ -81,18 +81,18 @@ impl Prober {
     }
 
     pub async fn run(mut self) {
-        // Until then the Service may have no endpoint, which is no fault.
+        // Until this pod is Ready, the Service may have no endpoints, and a probe would fail for no reason.
         while self.own_pod(|pod| pod.is_ready()) != Some(true) {
             sleep(SHORT_PAUSE).await;
         }
         let mut pause = SHORT_PAUSE;
         loop {
             sleep(pause).await;
-            let is_in_doubt = self.probe().await;
+            let needs_confirming = self.probe().await;
             if let Err(error) = self.report().await {
                 warn!("cannot note on this pod which webhooks are reached: {error:#}");
             }
-            pause = if is_in_doubt {
+            pause = if needs_confirming {
                 SHORT_PAUSE
             } else {
                 ROUTINE_PAUSE
@@ -105,11 +105,11 @@ impl Prober {
             .read(|snapshot| snapshot.pods.get(&self.own).map(read))
     }
 
-    /// Says whether a verdict is in doubt.
+    /// Returns whether a result needs confirming by another probe soon.
     async fn probe(&mut self) -> bool {
         let answer = self.send().await;
         let answer = answer.inspect_err(|error| warn!("cannot probe the webhooks: {error:#}"));
-        let mut is_in_doubt = false;
+        let mut needs_confirming = false;
         for (webhook, record) in &mut self.records {
             let outcome = match &answer {
                 Ok((status, warnings)) => Outcome::of(*webhook, *status, warnings),
@@ -120,7 +120,7 @@ impl Prober {
                 warn!(webhook = name, status, "the API server refused a probe");
             }
             self.probes.with_label_values(&[name, outcome.name()]).inc();
-            is_in_doubt |= record.note(outcome);
+            needs_confirming |= record.note(outcome);
             match (was_unreachable, record.is_unreachable()) {
                 (false, true) => warn!(
                     webhook = name,
@@ -131,7 +131,7 @@ impl Prober {
                 _ => {}
             }
         }
-        is_in_doubt
+        needs_confirming
     }
 
     /// The answer's status and warnings. kube's own calls drop the warnings.

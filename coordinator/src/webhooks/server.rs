@@ -33,13 +33,13 @@ pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor,
 }
 
 pub async fn serve(mut listener: TcpListener, acceptor: TlsAcceptor, routes: Router) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let (stream, peer) = Listener::accept(&mut listener).await;
         let exchange = exchange(stream, peer, acceptor.clone(), routes.clone());
         tokio::spawn(async move {
             let _ = timeout(CONNECTION_TIMEOUT, exchange).await;
-            drop(place);
+            drop(permit);
         });
     }
 }
@@ -54,7 +54,7 @@ async fn exchange(stream: TcpStream, peer: SocketAddr, acceptor: TlsAcceptor, ro
                 .serve_connection(stream, service)
                 .await;
         }
-        // A TLS alert is the one sign of a distrusted certificate. A closed connection is only a probe.
+        // A TLS alert is the only sign that the certificate is not trusted. A closed connection is just a TCP probe.
         Err(error) if error.kind() == ErrorKind::InvalidData => {
             warn!(%peer, %error, "a webhook handshake failed")
         }

@@ -1,4 +1,4 @@
-//! The end of a pod's life: telling the app that it is leaving, and holding its SIGTERM until the traffic has stopped.
+//! Pod termination: tells the app that it is leaving, and delays its SIGTERM until the traffic has stopped.
 //!
 //! A pod that was already stopping when a notice came does not learn its deadline, so that does not shorten the wait.
 
@@ -36,9 +36,9 @@ use crate::{
     options::Settling,
 };
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-/// With no stated time to stop, the app keeps a third of the notice within these bounds, as in the deadline rule.
-const USUAL_STOP_TIME: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Without `--stop-time`, the app keeps a third of the notice within these bounds, as in the deadline rule.
+const DEFAULT_STOP_TIME: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
 
 struct Stopping {
     port: u16,
@@ -73,7 +73,7 @@ pub fn start(
     if let Some(target) = &stopping.settling.install {
         pre_stop::install(target)?;
     }
-    if stopping.settling.most.is_some() {
+    if stopping.settling.max_wait.is_some() {
         let listener = listen(pre_stop::SETTLE)?;
         spawn_local(async move {
             loop {
@@ -88,13 +88,13 @@ async fn accept(listener: &UnixListener) -> UnixStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => return stream,
-            Err(_) => sleep(LOOK_INTERVAL).await,
+            Err(_) => sleep(POLL_INTERVAL).await,
         }
     }
 }
 
-/// The kernel gives the id 0 to a process of another PID namespace. So even on the host's network, where the socket
-/// is shared, no neighbour passes.
+/// The kernel reports PID 0 for a peer in another PID namespace. So other containers are refused even with
+/// `hostNetwork`, where they can reach the socket.
 fn is_from_this_container(stream: &UnixStream) -> bool {
     stream
         .peer_cred()
@@ -106,10 +106,10 @@ impl Stopping {
         while !is_from_this_container(&accept(&listener).await) {}
         drop(listener);
         log::info("the pod is leaving");
-        // The app hears of this only once the task yields, so the first look still finds it listening.
-        self.file.leave(self.settling.most.is_some());
-        if let Some(most) = self.settling.most
-            && let Err(error) = self.watch_traffic(most).await
+        // The app is told only after this task yields, so the first poll still sees its listening ports.
+        self.file.leave(self.settling.max_wait.is_some());
+        if let Some(max_wait) = self.settling.max_wait
+            && let Err(error) = self.watch_traffic(max_wait).await
         {
             log::warn(format_args!(
                 "can't see the pod's connections, so they hold nothing: {error}"
@@ -118,23 +118,23 @@ impl Stopping {
         self.is_quiet.set(Some(true));
     }
 
-    async fn watch_traffic(&self, most: Duration) -> io::Result<()> {
+    async fn watch_traffic(&self, max_wait: Duration) -> io::Result<()> {
         let rules = Rules {
             ignored_port: self.port,
             node_addresses: [gateways::read(), self.settling.node_addresses.clone()].concat(),
             probes: self.settling.probes,
-            longest_request: most,
+            longest_request: max_wait,
         };
         let (start, mut sockets) = (Instant::now(), Sockets::open()?);
         let mut traffic = Traffic::new(rules, start);
-        while start.elapsed() < most {
+        while start.elapsed() < max_wait {
             let now = Instant::now();
             sockets.each_open(|socket| traffic.see(&socket, now))?;
             if !sockets.each_closed(|socket| traffic.see(&socket, now))? {
                 traffic.note_data(now);
             }
             self.is_quiet.set(Some(traffic.is_quiet(now)));
-            sleep(LOOK_INTERVAL).await;
+            sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }
@@ -149,7 +149,7 @@ impl Stopping {
                 _ if self.is_out_of_time() => "it needs what is left of the notice",
                 Some(true) if !self.is_app_working() => "the traffic has stopped",
                 _ => {
-                    sleep(LOOK_INTERVAL / 2).await;
+                    sleep(POLL_INTERVAL / 2).await;
                     continue;
                 }
             };
@@ -171,7 +171,7 @@ impl Stopping {
             return false;
         };
         let until_deadline = |from| deadline.duration_since(from).unwrap_or_default();
-        let usual = (until_deadline(noticed) / 3).clamp(USUAL_STOP_TIME.0, USUAL_STOP_TIME.1);
+        let usual = (until_deadline(noticed) / 3).clamp(DEFAULT_STOP_TIME.0, DEFAULT_STOP_TIME.1);
         until_deadline(SystemTime::now()) <= self.settling.stop_time.unwrap_or(usual)
     }
 }

@@ -15,8 +15,8 @@ use std::{
 pub const LEAVE: &str = "leave";
 pub const SETTLE: &str = "settle";
 
-/// A sidecar that says nothing for this long hangs, and must not hold the app.
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+/// A sidecar that is silent for this long is hung, and must not delay the app's SIGTERM.
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Abstract sockets belong to the pod's network namespace, and no packet from outside can reach them.
 pub fn address(command: &str, port: u16) -> io::Result<SocketAddr> {
@@ -26,22 +26,22 @@ pub fn address(command: &str, port: u16) -> io::Result<SocketAddr> {
 /// The sidecar's own hook. The kubelet runs it with the app's, but only when the whole pod stops:
 /// <https://github.com/kubernetes/enhancements/blob/master/keps/sig-node/753-sidecar-containers/README.md>
 pub fn leave(port: u16) -> io::Result<()> {
-    wait_for_sidecar(LEAVE, port, LONGEST_SILENCE)
+    wait_for_sidecar(LEAVE, port, READ_TIMEOUT)
 }
 
-/// The app's hook. Whatever becomes of the sidecar, it sleeps for the floor.
-pub fn settle(floor: Duration, most: Duration, port: u16) {
+/// The app's hook. It sleeps for `floor` even if the sidecar is dead.
+pub fn settle(floor: Duration, max_wait: Duration, port: u16) {
     thread::sleep(floor);
-    // To fail would only add a Warning to a pod that stops as it would with a plain sleep.
-    let _ = wait_for_sidecar(SETTLE, port, most.saturating_sub(floor));
+    // Ignore errors: failing would only add a FailedPreStopHook Event, and the pod stops either way.
+    let _ = wait_for_sidecar(SETTLE, port, max_wait.saturating_sub(floor));
 }
 
 /// The sidecar sends a byte now and then for as long as the caller should wait.
-fn wait_for_sidecar(command: &str, port: u16, most: Duration) -> io::Result<()> {
+fn wait_for_sidecar(command: &str, port: u16, max_wait: Duration) -> io::Result<()> {
     let start = Instant::now();
     let mut stream = UnixStream::connect_addr(&address(command, port)?)?;
-    stream.set_read_timeout(Some(LONGEST_SILENCE))?;
-    while start.elapsed() < most && stream.read(&mut [0; 64])? > 0 {}
+    stream.set_read_timeout(Some(READ_TIMEOUT))?;
+    while start.elapsed() < max_wait && stream.read(&mut [0; 64])? > 0 {}
     Ok(())
 }
 

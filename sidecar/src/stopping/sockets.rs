@@ -1,7 +1,7 @@
 //! The pod's TCP sockets, as the kernel shows them to any user:
 //! <https://man7.org/linux/man-pages/man7/sock_diag.7.html>
 //!
-//! The few fields are read by offset, since `tcp_info` is as long as the kernel is new.
+//! Fields are read by offset, because the size of `tcp_info` depends on the kernel version.
 
 use std::{
     io::{self, ErrorKind},
@@ -33,8 +33,8 @@ const ENOBUFS: i32 = 105;
 
 /// The kernel cuts a dump into parts that fit the reader's buffer.
 const BUFFER_BYTES: usize = 16 << 10;
-/// More notices than a socket's buffer holds, so only a flood that outruns the reader gets this far.
-const MAX_NOTICES: usize = 4096;
+/// More events than the socket's buffer holds, so only a flood that outruns the reader reaches this limit.
+const MAX_CLOSE_EVENTS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -62,14 +62,14 @@ pub struct Socket {
 pub struct Flow {
     /// Since the last data, or else since the connection was made.
     pub idle: Duration,
-    /// Those that carried data.
+    /// The number of segments that carried data.
     pub segments: u32,
 }
 
 pub struct Sockets {
     dumps: netlink_sys::Socket,
     /// Polling misses a short connection, but the kernel reports each that closes.
-    notices: netlink_sys::Socket,
+    close_events: netlink_sys::Socket,
     buffer: Vec<u8>,
 }
 
@@ -84,7 +84,7 @@ impl Sockets {
         };
         Ok(Self {
             dumps: subscribe(0)?,
-            notices: subscribe(TCP_DESTROY_GROUPS)?,
+            close_events: subscribe(TCP_DESTROY_GROUPS)?,
             buffer: Vec::with_capacity(BUFFER_BYTES),
         })
     }
@@ -111,9 +111,9 @@ impl Sockets {
     /// Visits the sockets that have closed since the last call. Returns whether that was all of them.
     pub fn each_closed(&mut self, mut visit: impl FnMut(Socket)) -> io::Result<bool> {
         let mut is_complete = true;
-        for _ in 0..MAX_NOTICES {
+        for _ in 0..MAX_CLOSE_EVENTS {
             self.buffer.clear();
-            match self.notices.recv(&mut self.buffer, 0) {
+            match self.close_events.recv(&mut self.buffer, 0) {
                 Ok(_) => drop(read_messages(&self.buffer, &mut visit)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(is_complete),
                 Err(error) if error.raw_os_error() == Some(ENOBUFS) => is_complete = false,

@@ -1,4 +1,4 @@
-//! Decides from the pod's sockets whether its traffic has stopped. It sees who spoke when, but not what was said.
+//! Decides from the pod's sockets whether its traffic has stopped. It sees TCP timings and counts, but no payload.
 
 use std::{
     cmp::Ordering,
@@ -9,7 +9,7 @@ use std::{
 
 use super::sockets::{Socket, State};
 
-/// How long nothing must have happened.
+/// How long the connections must be idle.
 pub const QUIET: Duration = Duration::from_secs(2);
 /// A connection from the node that stays open for longer is no probe.
 const LONGEST_PROBE: Duration = Duration::from_secs(1);
@@ -23,13 +23,13 @@ pub struct Rules {
     pub node_addresses: Vec<IpAddr>,
     /// The most probes that one quiet window can hold.
     pub probes: usize,
-    /// What has gone unanswered for longer is taken to need no answer, like a WebSocket's pong.
+    /// Data that is unanswered for longer is assumed to need no response, like a WebSocket pong.
     pub longest_request: Duration,
 }
 
 pub struct Traffic {
     rules: Rules,
-    /// Never forgotten, since an app may stop listening before its connections end.
+    /// Ports that were ever listened on, since an app may stop listening before its connections end.
     ports: BTreeSet<u16>,
     last_data: Instant,
     last_in_flight: Option<Instant>,
@@ -67,7 +67,7 @@ impl Traffic {
         let counts = match (is_closed, may_be_a_probe) {
             // A health check that only connects.
             (true, _) if socket.received.segments == 0 => false,
-            (true, true) => self.is_one_probe_too_many(now),
+            (true, true) => self.exceeds_probe_rate(now),
             (_, may_be_a_probe) => !may_be_a_probe,
         };
         if counts && let Some(at) = now.checked_sub(socket.received.idle.min(socket.sent.idle)) {
@@ -79,12 +79,12 @@ impl Traffic {
         self.last_data = self.last_data.max(at);
     }
 
-    /// Ask once every socket has been seen at this `now`.
+    /// Call this after `see` has had every socket with the same `now`.
     pub fn is_quiet(&self, now: Instant) -> bool {
         self.last_in_flight != Some(now) && now.duration_since(self.last_data) >= QUIET
     }
 
-    /// What a proxy in the pod passes on is seen where it comes in.
+    /// Connections from a proxy in the pod are ignored: its own inbound connections already count.
     fn is_from_a_client(&self, socket: &Socket) -> bool {
         let (address, port) = (socket.local.ip(), socket.local.port());
         let is_in_pod =
@@ -96,7 +96,7 @@ impl Traffic {
         let is_awaited =
             socket.state == State::Established && socket.received.idle < self.rules.longest_request;
         let is_sending = socket.state != State::Closed && socket.unacknowledged > 1;
-        is_sending || is_awaited && client_spoke_last(socket)
+        is_sending || is_awaited && client_sent_last(socket)
     }
 
     fn may_be_a_probe(&mut self, socket: &Socket, now: Instant) -> bool {
@@ -110,7 +110,7 @@ impl Traffic {
         now.duration_since(first_seen) < LONGEST_PROBE
     }
 
-    fn is_one_probe_too_many(&mut self, now: Instant) -> bool {
+    fn exceeds_probe_rate(&mut self, now: Instant) -> bool {
         self.probes.push_back(now);
         let pushed_out = (self.probes.len() > self.rules.probes).then(|| self.probes.pop_front());
         pushed_out
@@ -119,7 +119,7 @@ impl Traffic {
     }
 }
 
-fn client_spoke_last(socket: &Socket) -> bool {
+fn client_sent_last(socket: &Socket) -> bool {
     let (received, sent) = (socket.received, socket.sent);
     if received.segments == 0 || sent.segments == 0 {
         return received.segments > 0;

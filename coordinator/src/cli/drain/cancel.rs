@@ -7,12 +7,15 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, runtime::WatchStreamExt};
 use serde_json::json;
 
-use super::{amend, is_ours, live_on, stop_waiting};
+use super::{
+    interruptions::{active_on, is_ours, patch_spec},
+    progress::stop_waiting,
+};
 use crate::{
     api::{Action, Interruption},
     cli::{
         output::{self, GOOD, PLAIN, line},
-        status::is_tainted,
+        status::{is_cordoned, is_tainted},
     },
     cluster::read::{self, Api},
 };
@@ -26,17 +29,17 @@ pub async fn cancel(
     let cancel_one = async |node: &Node| -> anyhow::Result<bool> {
         let name = node.name_any();
         let (ours, others): (Vec<_>, Vec<_>) =
-            live_on(api, &name).await?.into_iter().partition(is_ours);
+            active_on(api, &name).await?.into_iter().partition(is_ours);
         for interruption in &ours {
-            amend(api, interruption, json!({"withdrawn": true})).await?;
+            patch_spec(api, interruption, json!({"withdrawn": true})).await?;
         }
-        let holds = |other: &&Interruption| {
+        let keeps_cordoned = |other: &&Interruption| {
             other.status.as_ref().is_some_and(|status| {
                 status.started_at.is_some()
                     && matches!(status.action, Some(Action::Cordon | Action::Drain))
             })
         };
-        if let Some(other) = others.iter().find(holds) {
+        if let Some(other) = others.iter().find(keeps_cordoned) {
             let (cause, other) = (other.spec.cause, other.name_any());
             output::warn(format!(
                 "{name} stays out of service for a {cause} that this command did not begin; \
@@ -50,7 +53,7 @@ pub async fn cancel(
         }
         let Some(timeout) = wait else { return Ok(true) };
         tokio::select! {
-            news = given_back(node_api, &name) => output::print(&line(GOOD, format!("{name}  {news}"))),
+            state = wait_until_untainted(node_api, &name) => output::print(&line(GOOD, format!("{name}  {state}"))),
             () = stop_waiting(Some(timeout)) => {
                 output::warn(format!("{name} is not back yet; with no controller running, use `predrain cleanup`"));
                 return Ok(false);
@@ -58,24 +61,18 @@ pub async fn cancel(
         }
         Ok(true)
     };
-    let results: anyhow::Result<Vec<_>> = future::join_all(nodes.iter().map(cancel_one))
+    let mut results = future::join_all(nodes.iter().map(cancel_one))
         .await
-        .into_iter()
-        .collect();
-    Ok(results?.into_iter().all(|done| done))
+        .into_iter();
+    results.try_fold(true, |all, done| Ok(done? && all))
 }
 
-async fn given_back(api: &Api<Node>, name: &str) -> &'static str {
+async fn wait_until_untainted(api: &Api<Node>, name: &str) -> &'static str {
     let mut changes = pin!(read::watch_object(api.clone(), name).default_backoff());
     loop {
         match changes.next().await {
             Some(Ok(Some(node))) if is_tainted(&node) => {}
-            Some(Ok(Some(node)))
-                if node
-                    .spec
-                    .as_ref()
-                    .is_some_and(|spec| spec.unschedulable == Some(true)) =>
-            {
+            Some(Ok(Some(node))) if is_cordoned(&node) => {
                 return "called off; the cordon is someone else's, and stays";
             }
             Some(Ok(Some(_))) => return "back in service",

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod cancel;
+mod interruptions;
 mod progress;
 mod recovery;
 
@@ -10,14 +11,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use kube::{
-    ResourceExt,
-    api::{ListParams, Patch, PatchParams, PostParams},
-};
-use serde_json::{Value, json};
+use kube::{ResourceExt, api::ListParams};
+use serde_json::json;
 
 pub use self::arguments::Arguments;
-use self::{arguments::Deadline, cancel::cancel};
+use self::{
+    arguments::Deadline,
+    cancel::cancel,
+    interruptions::{SOURCE, is_active, patch_spec, start},
+    progress::stop_waiting,
+};
 use super::{
     cluster::{self, Connection},
     outcomes,
@@ -26,13 +29,11 @@ use super::{
     release::Reader,
 };
 use crate::{
-    api::{Action, Cause, Interruption, InterruptionSpec, Phase},
-    cluster::read::{Api, Guarded},
+    api::{Action, Cause, Interruption, InterruptionSpec},
+    cluster::read::Api,
     time::Moment,
 };
 
-/// Marks the Interruptions that `--cancel` may call off.
-const SOURCE: &str = "cli";
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn run(
@@ -95,53 +96,39 @@ pub async fn run(
         .map(Node::name_any)
         .collect::<Vec<_>>()
         .join(" ");
-    let way_back = format!("`predrain drain --cancel {names}`");
+    let cancel_command = format!("`predrain drain --cancel {names}`");
     let (began, quiet) = (Instant::now(), arguments.output != Format::Text);
-    let endings = tokio::select! {
-        endings = progress::follow(&api, &started, quiet) => endings,
+    let results = tokio::select! {
+        results = progress::follow(&api, &started, quiet) => results,
         () = stop_waiting(timeout) => {
-            output::warn(format!("stopped waiting, and the drain goes on; {way_back} calls it off"));
+            output::warn(format!("stopped waiting, and the drain goes on; {cancel_command} calls it off"));
             return Ok(false);
         }
     };
-    let succeeded = endings.iter().all(|ending| ending.succeeded);
-    let mut finished: Vec<_> = endings.into_iter().map(|it| it.interruption).collect();
+    let succeeded = results.iter().all(|ending| ending.succeeded);
+    let mut finished: Vec<_> = results.into_iter().map(|it| it.interruption).collect();
     let time_left = timeout
         .filter(|it| !it.is_zero())
         .map(|it| it.saturating_sub(began.elapsed()));
     recovery::wait(&api, &mut finished, time_left, quiet).await;
     let mut statuses = finished.iter().flat_map(|it| &it.status);
-    let is_too_harmful =
-        statuses.any(|it| arguments.fail_on.is_some_and(|limit| it.harm() >= limit));
-    // Left in force, these would drain their nodes on the day that the dry run is switched off.
+    let fails = statuses.any(|it| arguments.fail_on.is_some_and(|limit| it.harm() >= limit));
+    // Withdraw these, or they would drain their nodes when the dry run is switched off.
     let (only_planned, real): (Vec<_>, Vec<_>) = finished
         .iter()
         .partition(|found| found.status.as_ref().is_some_and(|status| status.dry_run));
     for interruption in only_planned {
-        amend(&api, interruption, json!({"withdrawn": true})).await?;
+        patch_spec(&api, interruption, json!({"withdrawn": true})).await?;
     }
-    let still_held = real.into_iter().any(is_live);
-    let advice = || {
-        if still_held {
-            line(PLAIN, format!("To undo: {way_back}"))
-        } else {
-            String::new()
-        }
-    };
-    let text = || outcomes::worst(&finished, outcomes::FEW) + &advice();
-    arguments.output.show(&finished, text)?;
-    Ok(succeeded && !is_too_harmful)
+    let mut text = outcomes::worst(&finished, outcomes::DEFAULT_LIMIT);
+    if real.into_iter().any(is_active) {
+        text += &line(PLAIN, format!("To undo: {cancel_command}"));
+    }
+    arguments.output.show(&finished, || text)?;
+    Ok(succeeded && !fails)
 }
 
-/// Ends at Ctrl-C, or after the timeout.
-async fn stop_waiting(timeout: Option<Duration>) {
-    let timeout = timeout
-        .filter(|timeout| !timeout.is_zero())
-        .unwrap_or(Duration::MAX);
-    let _ = tokio::time::timeout(timeout, tokio::signal::ctrl_c()).await;
-}
-
-/// Finds them all before anything is written, so that one misspelt name drains none.
+/// Resolves every node before any write, so that a misspelt name drains nothing.
 async fn find_nodes(api: &Api<Node>, arguments: &Arguments) -> anyhow::Result<Vec<Node>> {
     if let Some(labels) = &arguments.selector {
         let nodes = cluster::list(
@@ -149,14 +136,14 @@ async fn find_nodes(api: &Api<Node>, arguments: &Arguments) -> anyhow::Result<Ve
             ListParams::default().labels(labels),
         )
         .await
-        .map_err(cluster::plainly)?;
+        .map_err(cluster::api_error)?;
         ensure!(!nodes.is_empty(), "no node has the labels {labels}");
         return Ok(nodes);
     }
     let mut nodes: Vec<Node> = Vec::new();
     for name in &arguments.nodes {
         if nodes.iter().all(|node| node.name_any() != *name) {
-            let node = api.get_opt(name).await.map_err(cluster::plainly)?;
+            let node = api.get_opt(name).await.map_err(cluster::api_error)?;
             nodes.push(
                 node.with_context(|| format!("there is no node {name}"))?
                     .read()?,
@@ -182,62 +169,10 @@ fn request(node: &Node, arguments: &Arguments, now: Timestamp) -> anyhow::Result
         source: Some(SOURCE.into()),
         ..InterruptionSpec::default()
     };
-    // An Interruption that has ended stays so, and each drain needs a new name.
+    // An ended Interruption cannot be restarted, so each drain needs a new name.
     let mut interruption = Interruption::new("", spec);
     interruption.metadata.name = None;
     interruption.metadata.generate_name =
         Some(format!("{:.40}", node.name_any()).replace('.', "-") + "-drain-");
     Ok(interruption)
-}
-
-fn is_live(interruption: &Interruption) -> bool {
-    !interruption.spec.withdrawn && interruption.phase() != Phase::Ended
-}
-
-fn is_ours(interruption: &Interruption) -> bool {
-    interruption.spec.source.as_deref() == Some(SOURCE)
-}
-
-async fn live_on(api: &Api<Interruption>, node: &str) -> anyhow::Result<Vec<Interruption>> {
-    let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    Ok(cluster::list(&api.clone().into_client(), params)
-        .await
-        .map_err(cluster::not_installed)?
-        .into_iter()
-        .filter(is_live)
-        .collect())
-}
-
-async fn amend(
-    api: &Api<Interruption>,
-    interruption: &Interruption,
-    spec: Value,
-) -> anyhow::Result<Interruption> {
-    let patch = Patch::Merge(json!({"metadata": {"uid": interruption.uid()}, "spec": spec}));
-    api.patch(&interruption.name_any(), &PatchParams::default(), &patch)
-        .await
-        .and_then(Guarded::read)
-        .map_err(cluster::plainly)
-}
-
-/// Running the command again takes up the drain that it began, with the new deadline if one is given.
-async fn start(api: &Api<Interruption>, wanted: &Interruption) -> anyhow::Result<Interruption> {
-    let spec = &wanted.spec;
-    let same = |live: &Interruption| {
-        is_ours(live) && (live.spec.cause, &live.spec.node_uid) == (spec.cause, &spec.node_uid)
-    };
-    match (
-        live_on(api, &spec.node_name).await?.into_iter().find(same),
-        spec.deadline,
-    ) {
-        (Some(running), Some(deadline)) => {
-            amend(api, &running, json!({"deadline": deadline})).await
-        }
-        (Some(running), None) => Ok(running),
-        (None, _) => api
-            .create(&PostParams::default(), &wanted.clone().into())
-            .await
-            .and_then(Guarded::read)
-            .map_err(cluster::plainly),
-    }
 }

@@ -22,20 +22,20 @@ use crate::{
     time::Moment,
 };
 
-/// Longer than a change of leader takes.
-const SILENCE: Duration = Duration::from_secs(15);
+/// Warn if there is no status after this long. A leader failover takes less.
+const NO_STATUS_WARNING: Duration = Duration::from_secs(15);
 
-pub struct Ending {
+pub struct DrainResult {
     pub interruption: Interruption,
     pub succeeded: bool,
 }
 
-/// Returns once each of them is drained, or will not be in time.
+/// Returns once every node is drained, or its drain has failed.
 pub async fn follow(
     api: &Api<Interruption>,
     interruptions: &[Interruption],
     quiet: bool,
-) -> Vec<Ending> {
+) -> Vec<DrainResult> {
     let started = Instant::now();
     let follow_one = |interruption| {
         follow_one(api, interruption, move |style, text| {
@@ -51,36 +51,45 @@ pub async fn follow(
     futures::future::join_all(interruptions.iter().map(follow_one)).await
 }
 
+/// Ends at Ctrl-C, or after the timeout.
+pub async fn stop_waiting(timeout: Option<Duration>) {
+    let timeout = timeout
+        .filter(|timeout| !timeout.is_zero())
+        .unwrap_or(Duration::MAX);
+    let _ = tokio::time::timeout(timeout, tokio::signal::ctrl_c()).await;
+}
+
 async fn follow_one(
     api: &Api<Interruption>,
     first: &Interruption,
     say: impl Fn(Style, String),
-) -> Ending {
+) -> DrainResult {
     let mut latest = first.clone();
     let mut changes = pin!(read::watch_object(api.clone(), &first.name_any()).default_backoff());
-    let mut silence = pin!(futures::FutureExt::fuse(sleep(SILENCE)));
-    let mut told = Told::default();
+    let mut no_status = pin!(futures::FutureExt::fuse(sleep(NO_STATUS_WARNING)));
+    let mut printed = Printed::default();
     loop {
         tokio::select! {
             Some(change) = changes.next() => match change {
                 Ok(Some(interruption)) => latest = interruption,
                 Ok(None) => {
                     say(BAD, "called off: the Interruption was deleted".into());
-                    return Ending { interruption: latest, succeeded: false };
+                    return DrainResult { interruption: latest, succeeded: false };
                 }
                 Err(error) => output::warn(format!("lost sight of the drain, and will look again: {error}")),
             },
-            () = &mut silence, if latest.status.is_none() => {
+            () = &mut no_status, if latest.status.is_none() => {
                 output::warn("no controller has answered yet; `predrain status` says whether one is running");
             }
         }
-        told.news(&latest, Timestamp::now())
+        printed
+            .lines(&latest, Timestamp::now())
             .into_iter()
             .for_each(|text| say(PLAIN, text));
         if let Some((style, text)) = ending(&latest) {
-            let (shown, text) = led_by_harm(&latest, style, text);
+            let (shown, text) = prefix_with_outage(&latest, style, text);
             say(shown, text);
-            return Ending {
+            return DrainResult {
                 interruption: latest,
                 succeeded: style == GOOD,
             };
@@ -89,15 +98,15 @@ async fn follow_one(
 }
 
 #[derive(Default)]
-struct Told {
+struct Printed {
     timeline: BTreeSet<(Timestamp, String)>,
     /// By namespace and pod.
     waits: BTreeMap<(String, String), String>,
     pending: String,
 }
 
-impl Told {
-    fn news(&mut self, interruption: &Interruption, now: Timestamp) -> Vec<String> {
+impl Printed {
+    fn lines(&mut self, interruption: &Interruption, now: Timestamp) -> Vec<String> {
         let Some(status) = &interruption.status else {
             return Vec::new();
         };
@@ -108,16 +117,16 @@ impl Told {
             .timeline
             .iter()
             .filter(|entry| self.timeline.insert((entry.time, entry.message.clone())));
-        let mut news: Vec<_> = fresh.map(|entry| entry.message.clone()).collect();
+        let mut lines: Vec<_> = fresh.map(|entry| entry.message.clone()).collect();
         if status.phase == Phase::Pending && self.pending != status.message {
             self.pending.clone_from(&status.message);
-            news.push(status.message.clone());
+            lines.push(status.message.clone());
         }
         for workload in &status.workloads {
             for pod in &workload.pods {
-                // The timeline has the steps of surged pods too, but without their workloads.
-                news.retain(|told| {
-                    *told != format!("{}/{}: {}", workload.namespace, pod.name, pod.message)
+                // Drop the timeline's copy of this message: the line below also names the workload.
+                lines.retain(|printed| {
+                    *printed != format!("{}/{}: {}", workload.namespace, pod.name, pod.message)
                 });
                 let key = (workload.namespace.clone(), pod.name.clone());
                 if self.waits.insert(key, pod.message.clone()).as_ref() != Some(&pod.message) {
@@ -127,19 +136,19 @@ impl Told {
                         .unwrap_or_default();
                     let (kind, name, namespace) =
                         (&workload.kind, &workload.name, &workload.namespace);
-                    news.push(format!(
+                    lines.push(format!(
                         "{kind}/{name} in {namespace}: {}: {}{cut_off}",
                         pod.name, pod.message
                     ));
                 }
             }
         }
-        news
+        lines
     }
 }
 
-/// An empty node is good news only if clients noticed nothing.
-fn led_by_harm(interruption: &Interruption, style: Style, text: String) -> (Style, String) {
+/// Puts any outage first, and takes its style even if the drain succeeded.
+fn prefix_with_outage(interruption: &Interruption, style: Style, text: String) -> (Style, String) {
     let status = interruption.status.as_ref();
     match status.and_then(|it| Some((it.harm(), it.harm_in_words()?))) {
         Some((harm, words)) if harm != Harm::None && style == GOOD => {
@@ -233,7 +242,7 @@ mod tests {
     fn a_drain_that_took_a_workload_down_says_that_first() {
         let outcomes = json!([{"name": "web", "secondsDown": 22, "outage": {}}, {"name": "api"}]);
         assert_eq!(
-            led_by_harm(
+            prefix_with_outage(
                 &interruption(json!({"outcomes": outcomes})),
                 GOOD,
                 "drained".into()
@@ -252,14 +261,14 @@ mod tests {
                 "workloads": [{"kind": "Deployment", "namespace": "shop", "name": "web", "pods": pods}]}),
             )
         };
-        let (mut told, now) = (Told::default(), Timestamp::UNIX_EPOCH);
+        let (mut printed, now) = (Printed::default(), Timestamp::UNIX_EPOCH);
         assert_eq!(
-            told.news(&waiting("waits"), now),
+            printed.lines(&waiting("waits"), now),
             ["cordoned", "Deployment/web in shop: web-1: waits"]
         );
-        assert!(told.news(&waiting("waits"), now).is_empty());
+        assert!(printed.lines(&waiting("waits"), now).is_empty());
         assert_eq!(
-            told.news(&waiting("stops"), now),
+            printed.lines(&waiting("stops"), now),
             ["Deployment/web in shop: web-1: stops"]
         );
     }

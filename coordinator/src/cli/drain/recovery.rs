@@ -12,10 +12,10 @@ use crate::{
     cluster::read::{self, Api},
 };
 
-/// The node is drained, and a workload that cannot recover must not hold up whoever waits for that.
+/// The node is already drained, so a workload that never recovers must not block the caller.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
-/// Leaves the latest version of each in its place, also when it gives up.
+/// Updates `interruptions` in place to their latest versions, even on a timeout.
 pub async fn wait(
     api: &Api<Interruption>,
     interruptions: &mut [Interruption],

@@ -25,7 +25,7 @@ use crate::{
     snapshot::{self, Row, Scaler, Snapshot, Table},
 };
 
-/// Cuts each object down as its page comes, so that no list is held whole.
+/// Converts objects to rows page by page, so that no full list is held in memory.
 struct Lister<'a> {
     client: &'a Client,
     namespace: Option<&'a str>,
@@ -51,7 +51,7 @@ impl Lister<'_> {
             Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => {
                 Ok(status.code == 404)
             }
-            Err(error) => Err(cluster::plainly(error).context(format!("cannot list {plural}"))),
+            Err(error) => Err(cluster::api_error(error).context(format!("cannot list {plural}"))),
         }
     }
 
@@ -68,7 +68,7 @@ impl Lister<'_> {
         Ok(())
     }
 
-    /// Of all namespaces if it may: whether a neighbour has opted in decides whether it competes for room.
+    /// Lists all namespaces if allowed, because opted-in workloads elsewhere compete for the same capacity.
     async fn subjects<K: Listed>(
         &mut self,
         resource: &K::DynamicType,
@@ -98,7 +98,7 @@ impl Lister<'_> {
                 self.forbidden.push(name);
                 return Ok(());
             }
-            definition => definition.map_err(cluster::plainly)?,
+            definition => definition.map_err(cluster::api_error)?,
         };
         let Some(kind) = definition.and_then(|it| it.get().ok()?.kind()) else {
             return Ok(());
@@ -174,7 +174,7 @@ pub async fn from_cluster(
         inventory: Inventory::default(),
         forbidden: Vec::new(),
     };
-    // Owners come first, so that what they own is never kept as a subject.
+    // List owners first, so that the objects they own are not reported as workloads.
     for owner in extra_owners {
         lister.custom_subjects(owner).await?;
     }
@@ -200,7 +200,7 @@ pub async fn from_cluster(
     if !lister.list(&(), namespace, Inventory::add_quota).await? {
         lister.forbidden.push("resourcequotas".into());
     }
-    // KEDA makes a HorizontalPodAutoscaler for each, so a user who may not list these misses little.
+    // No warning if this is forbidden: KEDA creates a HorizontalPodAutoscaler for each ScaledObject.
     let keda = ApiResource::from_gvk(&GroupVersionKind::gvk(
         "keda.sh",
         "v1alpha1",

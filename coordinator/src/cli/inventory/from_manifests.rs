@@ -53,8 +53,8 @@ pub struct FromManifests {
     inventory: Inventory,
     namespace: String,
     warnings: Vec<Fault>,
-    /// What an autoscaler keeps a workload at, by the workload's kind and name.
-    least_replicas: BTreeMap<(String, Key), u32>,
+    /// Each autoscaler's minimum replicas, by its target's kind and name.
+    min_replicas: BTreeMap<(String, Key), u32>,
 }
 
 impl FromManifests {
@@ -74,8 +74,8 @@ impl FromManifests {
             .flat_map(|it| &mut it.workload)
         {
             let target = (workload.kind().into(), workload.meta.key.clone());
-            let least = self.least_replicas.get(&target);
-            workload.replicas = workload.replicas.max(least.copied().unwrap_or(0));
+            let minimum = self.min_replicas.get(&target);
+            workload.replicas = workload.replicas.max(minimum.copied().unwrap_or(0));
         }
         inventory.warnings = self.warnings.iter().map(Fault::to_string).collect();
         inventory
@@ -89,9 +89,9 @@ impl FromManifests {
         let kind = manifest.kind();
         // Knative's Service, say, is another kind of the same name.
         let is_custom = group.contains('.') && group != "keda.sh";
-        let is_meant = |(known, _): &&(&str, _)| known.eq_ignore_ascii_case(kind) && !is_custom;
+        let is_same_kind = |(known, _): &&(&str, _)| known.eq_ignore_ascii_case(kind) && !is_custom;
         let wrong = |field, cause: String| Err(manifest.fault(&[field], cause));
-        let mut subject: Subject = match KINDS.iter().find(is_meant) {
+        let mut subject: Subject = match KINDS.iter().find(is_same_kind) {
             Some((known, _)) if *known != kind => {
                 return wrong("kind", format!("write kind: {known}"));
             }
@@ -108,7 +108,7 @@ impl FromManifests {
             Some(("DaemonSet", _)) => self.decode::<DaemonSet>(manifest)?.into(),
             Some(("Job", _)) => self.decode::<Job>(manifest)?.into(),
             Some(("CronJob", _)) => self.decode::<CronJob>(manifest)?.into(),
-            Some(_) => return self.read_surroundings(manifest),
+            Some(_) => return self.add_related(manifest),
             None if ["apps", "batch"].contains(&group) && manifest.has(&["spec"]) => {
                 return wrong("kind", format!("the API group {group} has no kind {kind}"));
             }
@@ -132,7 +132,7 @@ impl FromManifests {
         Ok(())
     }
 
-    fn read_surroundings(&mut self, manifest: &Manifest) -> Result<(), Fault> {
+    fn add_related(&mut self, manifest: &Manifest) -> Result<(), Fault> {
         match manifest.kind() {
             "Pod" => {
                 let pod = self.decode::<Pod>(manifest)?;
@@ -157,25 +157,27 @@ impl FromManifests {
             }
             "HorizontalPodAutoscaler" => {
                 let object = self.decode::<HorizontalPodAutoscaler>(manifest)?;
-                let least = object.spec.as_ref().and_then(|spec| spec.min_replicas);
-                let scaler = self.note_least(object.into(), least.map(i64::from));
+                let minimum = object.spec.as_ref().and_then(|spec| spec.min_replicas);
+                let scaler = self.record_minimum(object.into(), minimum.map(i64::from));
                 self.inventory.snapshot.autoscalers.overwrite(scaler);
             }
             _ => {
                 let object = self.decode::<DynamicObject>(manifest)?;
-                let least = object.data["spec"]["minReplicaCount"].as_i64();
-                let scaler = self.note_least(Scaler::scaled_object(object), least);
+                let minimum = object.data["spec"]["minReplicaCount"].as_i64();
+                let scaler = self.record_minimum(Scaler::scaled_object(object), minimum);
                 self.inventory.snapshot.scaled_objects.overwrite(scaler);
             }
         }
         Ok(())
     }
 
-    fn note_least(&mut self, scaler: Scaler, least: Option<i64>) -> Scaler {
+    fn record_minimum(&mut self, scaler: Scaler, minimum: Option<i64>) -> Scaler {
         let target = Key::new(&scaler.meta.key.namespace, &scaler.target_name);
-        let least = least.and_then(|least| least.try_into().ok()).unwrap_or(0);
-        self.least_replicas
-            .insert((scaler.target_kind.clone(), target), least);
+        let minimum = minimum
+            .and_then(|minimum| minimum.try_into().ok())
+            .unwrap_or(0);
+        self.min_replicas
+            .insert((scaler.target_kind.clone(), target), minimum);
         scaler
     }
 

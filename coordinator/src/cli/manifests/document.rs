@@ -1,4 +1,4 @@
-//! YAML or JSON text as trees whose values know their lines, one object at a time.
+//! Parses YAML or JSON, one object at a time, into trees that keep line numbers.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -12,14 +12,14 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Spanned};
 
 const MAX_DEPTH: usize = 64;
-/// Counted with aliases expanded, so a small file cannot stand for a huge one.
+/// Counted with aliases expanded, so that a small file cannot expand into a huge one.
 const MAX_VALUES: usize = 50_000_000;
 const MAX_VALUES_IN_OBJECT: usize = 2_000_000;
 const MAX_ANCHORED_VALUES: usize = 100_000;
 /// The parser recurses, and [`MAX_DEPTH`] levels outgrow the stack that some platforms give.
 const STACK_BYTES: usize = 16 << 20;
 
-// The YAML library hands a document's visitor no state, so the parser's thread holds it.
+// The YAML library passes no state to a visitor, so the state is thread-local.
 thread_local! {
     static READER: RefCell<Option<SyncSender<Node>>> = const { RefCell::new(None) };
     static VALUES_HELD: Cell<usize> = const { Cell::new(0) };
@@ -45,7 +45,7 @@ pub struct SyntaxError {
     pub cause: String,
 }
 
-/// Gives `take` each document. The objects of a list come before it, and are no longer in it.
+/// Calls `take` for each document. A List's items are passed first, and removed from the List.
 pub fn parse(text: &str, take: impl FnMut(Node)) -> Result<(), SyntaxError> {
     thread::scope(|scope| {
         let (sender, nodes) = mpsc::sync_channel(64);
@@ -68,7 +68,7 @@ pub fn parse(text: &str, take: impl FnMut(Node)) -> Result<(), SyntaxError> {
     })
 }
 
-fn hand_over(node: Node) {
+fn send_to_reader(node: Node) {
     VALUES_HELD.set(0);
     // Sending fails only if the reader has panicked.
     READER.with_borrow(|reader| reader.as_ref().map(|it| it.send(node).is_ok()));
@@ -160,7 +160,7 @@ impl Node {
         entries.into_iter().flatten()
     }
 
-    /// Where it goes on as another object, for lack of a separator.
+    /// The line where a second object starts without a `---` separator.
     pub fn second_object(&self) -> Option<u64> {
         match self.content {
             Content::TwoObjects(line) => Some(line),
@@ -228,10 +228,10 @@ impl Node {
     }
 }
 
-/// It has been handed over.
+/// A marker: deserializing it sends the document to the reader.
 struct Document;
 
-/// Where a value stands: at the top of its document, under `items` there, or deeper.
+/// A value's position: the document's root, the root's `items`, or deeper.
 const TOP: u8 = 0;
 const ITEMS: u8 = 1;
 const DEEPER: u8 = 2;
@@ -249,7 +249,7 @@ impl<const PLACE: u8> From<Spanned<At<PLACE>>> for Node {
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        hand_over(Spanned::<At<TOP>>::deserialize(deserializer)?.into());
+        send_to_reader(Spanned::<At<TOP>>::deserialize(deserializer)?.into());
         Ok(Self)
     }
 }
@@ -300,9 +300,9 @@ impl<'de> Visitor<'de> for ContentVisitor {
         let mut items = Vec::new();
         while let Some(item) = sequence.next_element::<Spanned<At<DEEPER>>>()? {
             let item = Node::from(item);
-            // One that lacks its kind gets it from the list, whose own may be yet to come.
+            // Keep an item that has no kind. It inherits the List's, which may come later in the file.
             if self.place != DEEPER && item.text("kind").and(item.text("apiVersion")).is_some() {
-                hand_over(item);
+                send_to_reader(item);
             } else {
                 items.push(item);
             }

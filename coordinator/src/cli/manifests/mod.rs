@@ -1,4 +1,4 @@
-//! Reads Kubernetes manifests from files, directories or standard input, keeping where each value stands.
+//! Reads Kubernetes manifests from files, directories or standard input, keeping each value's line.
 
 mod document;
 #[cfg(test)]
@@ -26,8 +26,8 @@ const MAX_FILE_MIB: u64 = 128;
 /// Each unquoted value costs one more pass over its object.
 const MAX_UNQUOTED_VALUES: usize = 200;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-/// What can hold a `metadata` with predrain's keys, innermost first.
-const HOLDERS: [&[&str]; 4] = [
+/// The paths whose `metadata` may have predrain's keys, innermost first.
+const METADATA_PARENTS: [&[&str]; 4] = [
     &["spec", "template"],
     &["spec", "jobTemplate", "spec", "template"],
     &["spec", "jobTemplate"],
@@ -58,7 +58,7 @@ pub struct Manifest {
     root: Node,
 }
 
-/// Gets each object as it is read, so that no file's objects are held all at once.
+/// Receives each object as it is parsed, so that a file's objects are never all in memory.
 pub type Take<'a> = dyn FnMut(Manifest) -> Result<(), Fault> + 'a;
 
 /// Reads each path: `-` is standard input, and a directory is searched with all below it.
@@ -175,7 +175,7 @@ fn decode(file: &Arc<str>, source: impl Read) -> Result<String, Fault> {
         .map_err(|error| not_text(&error.as_bytes()[..error.utf8_error().valid_up_to()]))
 }
 
-/// Unpacks lists, and passes over documents that are no Kubernetes objects, such as a chart's values.
+/// Unpacks lists, and skips documents that are not Kubernetes objects, such as a chart's values.
 fn collect(file: &Arc<str>, node: Node, take: &mut Take) -> Result<(), Fault> {
     if let Some(line) = node.second_object() {
         let cause =
@@ -198,7 +198,7 @@ fn collect(file: &Arc<str>, node: Node, take: &mut Take) -> Result<(), Fault> {
                 file: file.clone(),
                 root: node,
             };
-            // Passing it over as one more unknown kind would hide a workload.
+            // Skipping it as an unknown kind could hide a workload.
             if !manifest
                 .kind()
                 .chars()
@@ -238,7 +238,7 @@ impl Manifest {
 
     pub fn origin(&self) -> Origin {
         let mut keys = Vec::new();
-        for metadata in HOLDERS
+        for metadata in METADATA_PARENTS
             .iter()
             .filter_map(|path| self.root.at(path)?.get("metadata"))
         {
@@ -269,7 +269,7 @@ impl Manifest {
         Fault::new(&self.file, Some(node.line), cause)
     }
 
-    /// Decodes the object. Where text is due, an unquoted `true` or `2` is read as if it were quoted, and
+    /// Decodes the object. In a string field, an unquoted `true` or `2` is read as if it were quoted, and
     /// gives a warning, because the API server is not so lenient.
     pub fn decode<T: DeserializeOwned>(&self, warnings: &mut Vec<Fault>) -> Result<T, Fault> {
         let mut object = self.root.to_json();
@@ -288,7 +288,7 @@ impl Manifest {
                 Err(error) => error,
             };
             let path: Vec<String> = error.path().iter().map(key_of).collect();
-            // Quoting did not help, so the first complaint was the true one.
+            // Quoting did not help, so report the original error.
             if let Some((_, fault)) = previous.take().filter(|(repaired, _)| *repaired == path) {
                 return Err(fault);
             }

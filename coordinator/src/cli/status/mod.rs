@@ -12,8 +12,8 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Resource, ResourceExt, api::ListParams};
 use serde::Serialize;
 
-pub use self::warnings::is_tainted;
 use self::warnings::{health, leftover};
+pub use self::warnings::{is_cordoned, is_tainted};
 use super::{
     cluster::{self, Connection},
     headroom::Headroom,
@@ -84,7 +84,7 @@ pub async fn run(
         ),
     );
     let mut interruptions = interruptions.map_err(cluster::not_installed)?;
-    let mut nodes = nodes.map_err(cluster::plainly)?;
+    let mut nodes = nodes.map_err(cluster::api_error)?;
     if let Some(name) = &arguments.node {
         interruptions.retain(|interruption| interruption.spec.node_name == *name);
         nodes.retain(|node| node.name_any() == *name);
@@ -115,11 +115,14 @@ pub async fn run(
         }
         Err(error) => warnings.push(format!(
             "cannot tell whether predrain runs: {}",
-            cluster::plainly(error)
+            cluster::api_error(error)
         )),
     }
     let surges = surges.unwrap_or_else(|error| {
-        warnings.push(format!("surges are not shown: {}", cluster::plainly(error)));
+        warnings.push(format!(
+            "surges are not shown: {}",
+            cluster::api_error(error)
+        ));
         Vec::new()
     });
     let release = reader.installed_or_defaults(&client).await;

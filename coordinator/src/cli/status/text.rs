@@ -14,7 +14,7 @@ use crate::{
     time::Moment,
 };
 
-/// Without a node's name, older ones are only counted.
+/// Without a node name, list this many ended Interruptions and count the rest.
 const ENDED_SHOWN: usize = 10;
 
 impl Report {
@@ -24,18 +24,13 @@ impl Report {
             .iter()
             .filter(|found| found.phase() != Phase::Ended)
             .count();
-        let limit = if with_timelines {
-            usize::MAX
+        let (limit, max_outages) = if with_timelines {
+            (usize::MAX, usize::MAX)
         } else {
-            live + ENDED_SHOWN
+            (live + ENDED_SHOWN, outcomes::DEFAULT_LIMIT)
         };
         let shown = &self.interruptions[..self.interruptions.len().min(limit)];
-        let most = if with_timelines {
-            usize::MAX
-        } else {
-            outcomes::FEW
-        };
-        let mut text = outcomes::worst(shown, most);
+        let mut text = outcomes::worst(shown, max_outages);
         if !text.is_empty() {
             text.push('\n');
         }
@@ -158,10 +153,10 @@ fn surge_row(surge: &Surge, now: Timestamp) -> [(Style, String); 5] {
 }
 
 fn details(interruption: &Interruption, with_timeline: bool, now: Timestamp) -> String {
-    let heading = |news: &str| {
+    let heading = |summary: &str| {
         format!(
             "\n{}",
-            line(HEADING, format!("{}: {news}", interruption.name_any()))
+            line(HEADING, format!("{}: {summary}", interruption.name_any()))
         )
     };
     let Some(status) = &interruption.status else {

@@ -12,16 +12,16 @@ pub fn is_tainted(node: &Node) -> bool {
         .any(|taint| taint.key == marks::DRAINING_TAINT)
 }
 
+pub fn is_cordoned(node: &Node) -> bool {
+    node.spec.iter().any(|it| it.unschedulable == Some(true))
+}
+
 pub fn leftover(node: &Node, interruptions: &[Interruption]) -> Option<String> {
     let (name, taint) = (node.name_any(), marks::DRAINING_TAINT);
     let wanted = interruptions
         .iter()
         .any(|found| found.spec.node_name == name && found.phase() != Phase::Ended);
-    let cordoned = node
-        .spec
-        .as_ref()
-        .is_some_and(|spec| spec.unschedulable == Some(true));
-    let remedy = match (wanted, cordoned) {
+    let remedy = match (wanted, is_cordoned(node)) {
         _ if !is_tainted(node) => return None,
         (true, true) => return None,
         (true, false) => {
@@ -58,15 +58,15 @@ pub fn health(own_pods: &[Pod], nodes: &[Node]) -> Vec<String> {
             .filter(is_ready)
             .filter_map(|pod| pod.spec.as_ref()?.node_name.clone())
             .collect();
-        let deaf: Vec<_> = nodes
+        let uncovered: Vec<_> = nodes
             .iter()
             .map(Node::name_any)
             .filter(|name| !covered.contains(name))
             .collect();
-        if !deaf.is_empty() {
+        if !uncovered.is_empty() {
             warnings.push(format!(
                 "no Ready agent hears the notices of {}",
-                deaf.join(", ")
+                uncovered.join(", ")
             ));
         }
     }

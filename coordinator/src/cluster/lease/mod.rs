@@ -14,7 +14,9 @@ use prometheus::IntGauge;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
-use self::rules::{RENEW_EVERY, Sighting, TERM, holder, until_hand_over, within_term};
+use self::rules::{
+    ObservedLease, RENEW_DEADLINE, RENEW_EVERY, holder, until_hand_over, within_term,
+};
 use super::{
     cache::Cache,
     ownership::posting,
@@ -57,7 +59,7 @@ impl Election {
             let (lease, sent) = self.acquire(&should_hand_over).await;
             info!("leading");
             self.is_leader.set(1);
-            let term_ends = Cell::new(sent + TERM);
+            let term_ends = Cell::new(sent + RENEW_DEADLINE);
             let handed_over = tokio::select! {
                 () = within_term(&term_ends, lead()) => false,
                 () = self.keep_renewing(lease, &term_ends) => false,
@@ -98,13 +100,13 @@ impl Election {
         let _ = timeout(REQUEST_TIMEOUT, release).await;
     }
 
-    async fn acquire(&self, is_reluctant: impl Fn() -> bool) -> (Lease, Instant) {
+    async fn acquire(&self, is_draining: impl Fn() -> bool) -> (Lease, Instant) {
         let mut versions = pin!(watch_object(self.api.clone(), MANAGER));
-        let mut seen: Option<Sighting> = None;
+        let mut seen: Option<ObservedLease> = None;
         loop {
             let free_at = seen
                 .as_ref()
-                .map(|seen| seen.free_at(&self.identity, is_reluctant()));
+                .map(|seen| seen.free_at(&self.identity, is_draining()));
             let latest = tokio::select! {
                 Some(version) = versions.next() => version.map_err(anyhow::Error::from),
                 () = sleep_until(free_at.unwrap_or_else(Instant::now)), if free_at.is_some() => {
@@ -119,7 +121,7 @@ impl Election {
                 }
             };
             match latest {
-                Ok(lease) => seen = Some(Sighting::next(seen, lease, Instant::now())),
+                Ok(lease) => seen = Some(ObservedLease::next(seen, lease, Instant::now())),
                 Err(error) => {
                     warn!(error = format!("{error:#}"), "cannot read the Lease");
                     sleep(RETRY_AFTER).await;
@@ -136,7 +138,7 @@ impl Election {
             match self.claim(Some(lease.clone())).await {
                 Ok(renewed) => {
                     lease = renewed;
-                    term_ends.set(sent + TERM);
+                    term_ends.set(sent + RENEW_DEADLINE);
                     sleep_until(sent + RENEW_EVERY).await;
                 }
                 Err(error) => {
@@ -171,8 +173,8 @@ impl Election {
         Ok(timeout(REQUEST_TIMEOUT, write).await??.read()?)
     }
 
-    /// The controller's Deployment, so that Kubernetes deletes the Lease with it, however predrain is removed. A replica
-    /// that outlives it goes on naming it, so a Lease that it creates then is collected too.
+    /// The controller's Deployment, so that the Lease is garbage-collected however predrain is removed. The last owner is
+    /// remembered, so a Lease that is created after the Deployment was deleted is collected too.
     /// https://kubernetes.io/docs/concepts/architecture/garbage-collection/
     fn owner(&self) -> Option<OwnerReference> {
         let current = self.cache.read(|snapshot| {

@@ -13,24 +13,24 @@ use tokio::{
 use crate::api::MANAGER;
 
 /// Others take the Lease when it has not changed for this long.
-const DURATION: Duration = Duration::from_secs(8);
+const LEASE_DURATION: Duration = Duration::from_secs(8);
 /// The leader stops this long after it sent its last good renewal, which is before anyone else starts.
-pub const TERM: Duration = Duration::from_secs(6);
+pub const RENEW_DEADLINE: Duration = Duration::from_secs(6);
 pub const RENEW_EVERY: Duration = Duration::from_millis(1500);
-/// A replica that is about to go gives the others this head start.
-const RELUCTANCE: Duration = Duration::from_secs(3);
-/// The question is not free, and the cache can change thousands of times a second.
+/// A replica on a draining node waits this much longer, so that another one wins.
+const DRAINING_DELAY: Duration = Duration::from_secs(3);
+/// Limits how often the hand-over check runs, as the cache can change thousands of times a second.
 const HAND_OVER_CHECK: Duration = Duration::from_millis(50);
 
 /// The Lease, if there is one, and when this replica first saw that version.
-pub struct Sighting {
+pub struct ObservedLease {
     pub lease: Option<Lease>,
     since: Instant,
-    /// A leader does not notice that its Lease was deleted until it next renews, so it still counts then.
+    /// Kept when the Lease is deleted, because the leader only notices that at its next renewal.
     holder: Option<String>,
 }
 
-impl Sighting {
+impl ObservedLease {
     pub fn next(last: Option<Self>, lease: Option<Lease>, now: Instant) -> Self {
         let version = |lease: &Option<Lease>| lease.as_ref().map(Lease::resource_version);
         let holder = match (last, &lease) {
@@ -45,13 +45,13 @@ impl Sighting {
         }
     }
 
-    /// The times in the Lease don't count, since they come from another machine's clock.
-    pub fn free_at(&self, identity: &str, is_reluctant: bool) -> Instant {
+    /// Ignores the Lease's own timestamps, which come from another machine's clock.
+    pub fn free_at(&self, identity: &str, is_draining: bool) -> Instant {
         let is_taken = self
             .holder
             .as_ref()
             .is_some_and(|holder| holder != identity);
-        self.since + DURATION * is_taken.into() + RELUCTANCE * is_reluctant.into()
+        self.since + LEASE_DURATION * is_taken.into() + DRAINING_DELAY * is_draining.into()
     }
 }
 
@@ -74,12 +74,12 @@ pub fn claimed(seen: Option<Lease>, identity: &str, now: Timestamp) -> Lease {
         spec.acquire_time = Some(MicroTime(now));
         spec.lease_transitions = Some(spec.lease_transitions.unwrap_or(0).saturating_add(1));
     }
-    spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
+    spec.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
     spec.renew_time = Some(MicroTime(now));
     lease
 }
 
-/// Never ends if the answer is yes from the start: the Lease then came to us because no one else wants it.
+/// Never returns if a hand-over is due from the start: this replica then leads because no other could.
 pub async fn until_hand_over(
     should_hand_over: impl Fn() -> bool,
     changes: &mut watch::Receiver<()>,
@@ -121,19 +121,19 @@ mod tests {
     }
 
     #[test]
-    fn only_another_holder_or_reluctance_delays_a_claim() {
+    fn only_another_holder_or_a_draining_node_delays_a_claim() {
         let now = Instant::now();
-        for (lease, is_reluctant, wait) in [
+        for (lease, is_draining, wait) in [
             (None, false, Duration::ZERO),
             (held("", 1), false, Duration::ZERO),
             (held("me", 1), false, Duration::ZERO),
-            (held("other", 1), false, DURATION),
-            (held("", 1), true, RELUCTANCE),
-            (held("other", 1), true, DURATION + RELUCTANCE),
+            (held("other", 1), false, LEASE_DURATION),
+            (held("", 1), true, DRAINING_DELAY),
+            (held("other", 1), true, LEASE_DURATION + DRAINING_DELAY),
         ] {
-            let seen = Sighting::next(None, lease, now);
+            let seen = ObservedLease::next(None, lease, now);
             assert_eq!(
-                seen.free_at("me", is_reluctant),
+                seen.free_at("me", is_draining),
                 now + wait,
                 "{:?}",
                 seen.lease
@@ -145,19 +145,19 @@ mod tests {
     fn a_renewal_starts_the_wait_again_and_a_second_look_does_not() {
         let (start, later) = (Instant::now(), Instant::now() + RENEW_EVERY);
         for (version, since) in [(1, start), (2, later)] {
-            let first = Sighting::next(None, held("other", 1), start);
-            let second = Sighting::next(Some(first), held("other", version), later);
-            assert_eq!(second.free_at("me", false), since + DURATION);
+            let first = ObservedLease::next(None, held("other", 1), start);
+            let second = ObservedLease::next(Some(first), held("other", version), later);
+            assert_eq!(second.free_at("me", false), since + LEASE_DURATION);
         }
     }
 
     #[test]
     fn deleting_the_lease_does_not_cut_its_holders_term_short() {
         let now = Instant::now();
-        let first = Sighting::next(None, held("other", 1), now);
+        let first = ObservedLease::next(None, held("other", 1), now);
         assert_eq!(
-            Sighting::next(Some(first), None, now).free_at("me", false),
-            now + DURATION
+            ObservedLease::next(Some(first), None, now).free_at("me", false),
+            now + LEASE_DURATION
         );
     }
 
@@ -181,7 +181,7 @@ mod tests {
 
     #[tokio::test]
     async fn work_takes_no_step_once_the_term_is_over_even_if_no_timer_has_fired() {
-        let (ends, steps) = (Cell::new(Instant::now() + TERM), Cell::new(0));
+        let (ends, steps) = (Cell::new(Instant::now() + RENEW_DEADLINE), Cell::new(0));
         let work = poll_fn(|_| {
             steps.set(steps.get() + 1);
             Poll::Pending
@@ -215,7 +215,7 @@ mod tests {
             let limit = if is_last_resort {
                 4 * HAND_OVER_CHECK
             } else {
-                TERM
+                RENEW_DEADLINE
             };
             assert_eq!(timeout(limit, hand_over).await.is_err(), is_last_resort);
         }
@@ -230,8 +230,8 @@ mod tests {
             let (mut sent, mut seen) = (Instant::now(), None);
             for (version, lag) in lags.into_iter().enumerate() {
                 sent += RENEW_EVERY;
-                let next = Sighting::next(seen, held("leader", version), sent + Duration::from_millis(lag));
-                prop_assert!(sent + TERM + Duration::from_secs(1) < next.free_at("me", false));
+                let next = ObservedLease::next(seen, held("leader", version), sent + Duration::from_millis(lag));
+                prop_assert!(sent + RENEW_DEADLINE + Duration::from_secs(1) < next.free_at("me", false));
                 seen = Some(next);
             }
         }

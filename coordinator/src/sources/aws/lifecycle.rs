@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
-use super::sdk::{AutoScaling, Receipt};
+use super::sdk::{AutoScaling, HookCallResult};
 use crate::{
     api::{Interruption, Phase},
     cluster::Cache,
@@ -29,7 +29,7 @@ const TICK: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
 /// An action that has just begun may be reported missing for a moment.
 const MISSES_ALLOWED: u32 = 5;
-/// An agent sees the state change first. The hook begins once the load balancers have let go, an hour later at most.
+/// An agent sees the state change before the hook starts. Load balancer deregistration delays that by up to an hour.
 const LONGEST_DEREGISTRATION: Duration = Duration::from_mins(65);
 
 pub(in crate::sources) struct Lifecycle<'a> {
@@ -43,18 +43,18 @@ pub(in crate::sources) struct Lifecycle<'a> {
 
 impl Lifecycle<'_> {
     pub(in crate::sources) async fn run(&self) {
-        let mut rounds = self.cache.rounds();
-        let (mut taken, mut attending) = (HashSet::new(), FuturesUnordered::new());
+        let mut cache_changes = self.cache.debounced_changes();
+        let (mut started, mut sessions) = (HashSet::new(), FuturesUnordered::new());
         loop {
             let waiting = self.cache.read(|snapshot| self.waiting(snapshot));
-            taken.retain(|uid| waiting.iter().any(|drain| drain.uid == *uid));
+            started.retain(|uid| waiting.iter().any(|drain| drain.uid == *uid));
             let new = waiting
                 .into_iter()
-                .filter(|drain| taken.insert(drain.uid.clone()));
-            attending.extend(new.map(|drain| self.attend(drain)));
+                .filter(|drain| started.insert(drain.uid.clone()));
+            sessions.extend(new.map(|drain| self.answer_hooks(drain)));
             tokio::select! {
-                Some(()) = attending.next() => {}
-                _ = rounds.next() => {}
+                Some(()) = sessions.next() => {}
+                _ = cache_changes.next() => {}
             }
         }
     }
@@ -72,7 +72,7 @@ impl Lifecycle<'_> {
         found.filter(|found| found.meta.uid == drain.uid)
     }
 
-    async fn attend(&self, drain: Meta) {
+    async fn answer_hooks(&self, drain: Meta) {
         let (actions, entry) = loop {
             let Some(entry) = self.latest(&drain).filter(|entry| !entry.spec.withdrawn) else {
                 return;
@@ -86,7 +86,7 @@ impl Lifecycle<'_> {
             }
             sleep(RETRY).await;
         };
-        let hold = |action| Dialogue::new(self, action, &entry).hold(&drain);
+        let hold = |action| HookSession::new(self, action, &entry).hold(&drain);
         let completed = join_all(actions.iter().map(hold)).await;
         let outcome = if completed.contains(&true) {
             COMPLETED
@@ -101,7 +101,7 @@ impl Lifecycle<'_> {
         }
     }
 
-    /// Many may create `Interruption`s, so the instance is always the one behind this one's own node.
+    /// The instance ID always comes from the Interruption's Node, so a forged Interruption cannot name another instance.
     async fn find_actions(&self, entry: &Interruption) -> anyhow::Result<Vec<HookAction>> {
         let Some(Machine::Aws { instance_id }) = self.machine(entry) else {
             return Ok(Vec::new());
@@ -138,7 +138,7 @@ impl Lifecycle<'_> {
         })
     }
 
-    /// On the node, which may be gone by now.
+    /// Records an Event on the Node, which may be deleted by now.
     fn record(&self, entry: &Interruption, reason: Reason, message: String) {
         let node = Meta {
             key: Key::new("", &entry.spec.node_name),
@@ -168,8 +168,8 @@ impl Lifecycle<'_> {
     }
 }
 
-/// The exchange with one hook about one instance.
-struct Dialogue<'a> {
+/// The heartbeats and the completion for one hook and one instance.
+struct HookSession<'a> {
     lifecycle: &'a Lifecycle<'a>,
     action: &'a HookAction,
     timeouts: Option<Timeouts>,
@@ -177,12 +177,12 @@ struct Dialogue<'a> {
     noted: Option<String>,
     last_heartbeat: Option<Timestamp>,
     misses: u32,
-    next_description: Instant,
+    next_describe: Instant,
     next_heartbeat: Instant,
     next_call: Instant,
 }
 
-impl<'a> Dialogue<'a> {
+impl<'a> HookSession<'a> {
     fn new(lifecycle: &'a Lifecycle<'a>, action: &'a HookAction, entry: &Interruption) -> Self {
         let now = Instant::now();
         Self {
@@ -192,7 +192,7 @@ impl<'a> Dialogue<'a> {
             noted: lifecycle::answer(entry).map(str::to_owned),
             last_heartbeat: None,
             misses: 0,
-            next_description: now,
+            next_describe: now,
             next_heartbeat: now,
             next_call: now,
         }
@@ -238,10 +238,10 @@ impl<'a> Dialogue<'a> {
     }
 
     async fn learn_timeouts(&mut self, entry: &Interruption) {
-        if self.timeouts.is_some() || Instant::now() < self.next_description {
+        if self.timeouts.is_some() || Instant::now() < self.next_describe {
             return;
         }
-        self.next_description = Instant::now() + Duration::from_secs(30);
+        self.next_describe = Instant::now() + Duration::from_secs(30);
         let hooks = self
             .lifecycle
             .auto_scaling
@@ -258,29 +258,29 @@ impl<'a> Dialogue<'a> {
         }
     }
 
-    /// If not, it also sets when to try again, and counts towards giving up.
+    /// On a failure, also schedules the retry and counts towards [`MISSES_ALLOWED`].
     fn was_accepted(
         &mut self,
-        receipt: anyhow::Result<Receipt>,
+        receipt: anyhow::Result<HookCallResult>,
         entry: &Interruption,
         node_exists: bool,
     ) -> bool {
-        let may_yet_begin = self.action.token.is_none()
+        let may_not_have_started = self.action.token.is_none()
             && self.noted.is_none()
             && Timestamp::now().after(entry.noticed_at()) < LONGEST_DEREGISTRATION;
         let (counts, pause) = match receipt {
-            Ok(Receipt::Accepted) => {
+            Ok(HookCallResult::Accepted) => {
                 self.misses = 0;
                 return true;
             }
-            Ok(Receipt::NotWaiting) => {
+            Ok(HookCallResult::NotWaiting) => {
                 debug!(
                     node = entry.spec.node_name,
                     hook = self.action.hook,
                     "the instance does not wait at the hook"
                 );
                 (
-                    !may_yet_begin,
+                    !may_not_have_started,
                     RETRY.max(lifecycle::heartbeat_interval(self.timeouts) / 6),
                 )
             }

@@ -12,7 +12,7 @@ use crate::{
     notices::signal::{Due, Signal, Source, Unreadable},
     sources::{
         machine::Machine,
-        message::{News, Report},
+        message::{Report, Update},
         wire,
     },
     time::Moment,
@@ -46,34 +46,28 @@ pub(crate) fn parse(body: &str) -> Result<Vec<Report>, Unreadable> {
 
 fn event_bridge(kind: &str, envelope: &Value) -> Result<Vec<Report>, Unreadable> {
     let (detail, sent) = (&envelope["detail"], wire::time(envelope, "time"));
-    let news = match (wire::required(envelope, "source")?, kind) {
+    let announced = |source, cause, due| {
+        let signal = wire::required(envelope, "id").map(|id| Signal::new(source, id, cause, due));
+        signal.map(|it| Update::Announced(it.issued_at(sent)))
+    };
+    let update = match (wire::required(envelope, "source")?, kind) {
         ("aws.ec2", "EC2 Spot Instance Interruption Warning") => {
             let due = Due::Within(spot_notice(
                 wire::text(detail, "instance-action").unwrap_or_default(),
             ));
-            let id = wire::required(envelope, "id")?;
-            News::Announced(
-                Signal::new(Source::AwsQueueSpot, id, Cause::Preemption, due).issued_at(sent),
-            )
+            announced(Source::AwsQueueSpot, Cause::Preemption, due)?
         }
         ("aws.ec2", "EC2 Instance Rebalance Recommendation") => {
-            let id = wire::required(envelope, "id")?;
-            News::Announced(
-                Signal::new(
-                    Source::AwsQueueRebalance,
-                    id,
-                    Cause::Rebalance,
-                    Due::Unstated,
-                )
-                .issued_at(sent),
-            )
+            announced(Source::AwsQueueRebalance, Cause::Rebalance, Due::Unstated)?
         }
         ("aws.ec2", "EC2 Instance State-change Notification") => {
             match wire::required(detail, "state")? {
                 "stopping" | "stopped" | "shutting-down" | "terminated" => {
-                    News::Announced(Signal::instance_stop().issued_at(sent))
+                    Update::Announced(Signal::instance_stop().issued_at(sent))
                 }
-                "running" => News::Running(sent.ok_or_else(|| Unreadable::new("no date in time"))?),
+                "running" => {
+                    Update::Running(sent.ok_or_else(|| Unreadable::new("no date in time"))?)
+                }
                 _ => return Ok(Vec::new()),
             }
         }
@@ -87,7 +81,7 @@ fn event_bridge(kind: &str, envelope: &Value) -> Result<Vec<Report>, Unreadable>
         ("aws.health", "AWS Health Event") => return health(envelope, sent),
         _ => return Ok(Vec::new()),
     };
-    Ok(vec![report(wire::required(detail, "instance-id")?, news)])
+    Ok(vec![report(wire::required(detail, "instance-id")?, update)])
 }
 
 fn lifecycle_action(action: &Value, sent: Option<Timestamp>) -> Result<Vec<Report>, Unreadable> {
@@ -112,19 +106,19 @@ fn lifecycle_action(action: &Value, sent: Option<Timestamp>) -> Result<Vec<Repor
     .issued_at(sent);
     Ok(vec![report(
         &hook.instance_id.clone(),
-        News::Hooked(signal, hook),
+        Update::Hooked(signal, hook),
     )])
 }
 
-/// An instance goes into a warm pool through the termination hook. If it keeps running there, only this tells of its return.
+/// An instance enters a warm pool through the termination hook. If it keeps running, only this reports its return.
 fn launch(activity: &Value, sent: Option<Timestamp>) -> Result<Vec<Report>, Unreadable> {
     if activity["Origin"] != "WarmPool" || activity["Destination"] != "AutoScalingGroup" {
         return Ok(Vec::new());
     }
-    let news = News::Running(sent.ok_or_else(|| Unreadable::new("no date in time"))?);
+    let update = Update::Running(sent.ok_or_else(|| Unreadable::new("no date in time"))?);
     Ok(vec![report(
         wire::required(activity, "EC2InstanceId")?,
-        news,
+        update,
     )])
 }
 
@@ -159,22 +153,22 @@ fn health(envelope: &Value, sent: Option<Timestamp>) -> Result<Vec<Report>, Unre
     let reports = instances.into_iter().map(|instance| {
         let resolved = entities()
             .any(|entity| entity["entityValue"] == instance && entity["status"] == "RESOLVED");
-        let news = if resolved || detail["statusCode"] == "closed" {
-            News::Over
+        let update = if resolved || detail["statusCode"] == "closed" {
+            Update::Over
         } else {
-            News::Announced
+            Update::Announced
         };
-        report(instance, news(signal.clone()))
+        report(instance, update(signal.clone()))
     });
     Ok(reports.collect())
 }
 
-fn report(instance: &str, news: News) -> Report {
+fn report(instance: &str, update: Update) -> Report {
     // Health may name an instance by its ARN.
     let instance_id = instance.rsplit('/').next().unwrap_or(instance).to_owned();
     Report {
         machine: Machine::Aws { instance_id },
-        news,
+        update,
     }
 }
 
@@ -222,11 +216,11 @@ mod tests {
         json!({"Type": "Notification", "Message": message.to_string()})
     }
 
-    fn news(message: &Value) -> Vec<News> {
+    fn updates(message: &Value) -> Vec<Update> {
         parse(&message.to_string())
             .unwrap()
             .into_iter()
-            .map(|report| report.news)
+            .map(|report| report.update)
             .collect()
     }
 
@@ -247,17 +241,17 @@ mod tests {
             .issued_at(Some(at(SENT)));
         assert_eq!(
             parse(&spot().to_string()),
-            Ok(vec![report("i-1", News::Announced(signal))])
+            Ok(vec![report("i-1", Update::Announced(signal))])
         );
     }
 
     #[test]
     fn a_hook_reads_the_same_by_every_route() {
-        let direct = news(&hook());
-        assert!(matches!(&direct[..], [News::Hooked(_, action)] if action.hook == "drain"));
-        assert_eq!(news(&through_sns(&hook())), direct);
+        let direct = updates(&hook());
+        assert!(matches!(&direct[..], [Update::Hooked(_, action)] if action.hook == "drain"));
+        assert_eq!(updates(&through_sns(&hook())), direct);
         assert_eq!(
-            news(&envelope(
+            updates(&envelope(
                 "aws.autoscaling",
                 "EC2 Instance-terminate Lifecycle Action",
                 hook()
@@ -270,13 +264,13 @@ mod tests {
     fn states_stop_or_start_the_machine() {
         for stopped in ["stopping", "stopped", "shutting-down", "terminated"] {
             assert_eq!(
-                news(&state(stopped)),
-                [News::Announced(
+                updates(&state(stopped)),
+                [Update::Announced(
                     Signal::instance_stop().issued_at(Some(at(SENT)))
                 )]
             );
         }
-        assert_eq!(news(&state("running")), [News::Running(at(SENT))]);
+        assert_eq!(updates(&state("running")), [Update::Running(at(SENT))]);
     }
 
     #[test]
@@ -285,7 +279,7 @@ mod tests {
             (
                 "WarmPool",
                 "AutoScalingGroup",
-                vec![News::Running(at(SENT))],
+                vec![Update::Running(at(SENT))],
             ),
             ("EC2", "WarmPool", vec![]),
             ("EC2", "AutoScalingGroup", vec![]),
@@ -312,10 +306,10 @@ mod tests {
                 through_sns(&with("Event", "autoscaling:EC2_INSTANCE_LAUNCH")),
                 at_hook,
             ] {
-                assert_eq!(news(&message), expected, "{message}");
+                assert_eq!(updates(&message), expected, "{message}");
             }
             assert_eq!(
-                news(&with("Event", "autoscaling:EC2_INSTANCE_LAUNCH_ERROR")),
+                updates(&with("Event", "autoscaling:EC2_INSTANCE_LAUNCH_ERROR")),
                 []
             );
         }
@@ -324,11 +318,11 @@ mod tests {
     #[test]
     fn a_health_event_reaches_each_instance_and_ends_when_closed() {
         let start = Due::At(at("2027-03-09T06:00:00Z"));
-        assert!(matches!(&news(&retirement("upcoming"))[..],
-            [News::Announced(signal), News::Announced(_)] if signal.due == start && signal.cause == Cause::Maintenance));
+        assert!(matches!(&updates(&retirement("upcoming"))[..],
+            [Update::Announced(signal), Update::Announced(_)] if signal.due == start && signal.cause == Cause::Maintenance));
         assert!(matches!(
-            news(&retirement("closed"))[..],
-            [News::Over(_), News::Over(_)]
+            updates(&retirement("closed"))[..],
+            [Update::Over(_), Update::Over(_)]
         ));
     }
 
@@ -350,7 +344,7 @@ mod tests {
             bucket,
             state("pending"),
         ] {
-            assert_eq!(news(&message), [], "{message}");
+            assert_eq!(updates(&message), [], "{message}");
         }
     }
 
@@ -372,7 +366,7 @@ mod tests {
         #[test]
         fn damage_never_turns_maintenance_into_an_immediate_drain(body in damaged(retirement("upcoming"))) {
             for report in parse(&body).unwrap_or_default() {
-                let waits = matches!(report.news, News::Announced(Signal { cause: Cause::Maintenance, due: Due::At(_), .. }));
+                let waits = matches!(report.update, Update::Announced(Signal { cause: Cause::Maintenance, due: Due::At(_), .. }));
                 prop_assert!(waits);
             }
         }

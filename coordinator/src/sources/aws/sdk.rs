@@ -20,7 +20,7 @@ use crate::{
     telemetry::counters,
 };
 
-/// Short of the 20 s allowed: a leader that dies leaves its request open, and that may still take a message.
+/// Less than the 20 s allowed, because a dead leader's open request can still receive a message and hide it.
 const LONG_POLL_SECONDS: u16 = 5;
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
@@ -42,7 +42,7 @@ pub(in crate::sources) async fn configure(options: &AwsQueue) -> SdkConfig {
     let timeouts = TimeoutConfig::builder()
         .connect_timeout(Duration::from_secs(3))
         .operation_timeout(CALL_TIMEOUT);
-    // Every caller tries again by itself, with the state of that moment.
+    // Few SDK retries: every caller retries by itself, with fresh state.
     let loader = aws_config::defaults(BehaviorVersion::latest())
         .retry_config(RetryConfig::standard().with_max_attempts(2))
         .timeout_config(timeouts.build());
@@ -163,10 +163,14 @@ impl Calls {
         Ok(Self(calls))
     }
 
-    fn count(&self, call: &str, receipt: anyhow::Result<Receipt>) -> anyhow::Result<Receipt> {
+    fn count(
+        &self,
+        call: &str,
+        receipt: anyhow::Result<HookCallResult>,
+    ) -> anyhow::Result<HookCallResult> {
         let outcome = match receipt {
-            Ok(Receipt::Accepted) => "ok",
-            Ok(Receipt::NotWaiting) => "not_waiting",
+            Ok(HookCallResult::Accepted) => "ok",
+            Ok(HookCallResult::NotWaiting) => "not_waiting",
             Err(_) => "failed",
         };
         self.0.with_label_values(&[call, outcome]).inc();
@@ -176,7 +180,7 @@ impl Calls {
 
 /// Whether the instance was waiting at the hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Receipt {
+pub(super) enum HookCallResult {
     Accepted,
     NotWaiting,
 }
@@ -184,7 +188,7 @@ pub(super) enum Receipt {
 impl AutoScaling {
     pub(in crate::sources) fn new(sdk: &SdkConfig, endpoint: Option<&str>, calls: Calls) -> Self {
         let mut config = aws_sdk_autoscaling::config::Builder::from(sdk);
-        // A VPC endpoint serves one service, so the SDK's own setting for this one comes first.
+        // A VPC endpoint serves only one service, so the SDK's variable for Auto Scaling takes precedence.
         if let Some(endpoint) =
             endpoint.filter(|_| env::var_os("AWS_ENDPOINT_URL_AUTO_SCALING").is_none())
         {
@@ -238,7 +242,7 @@ impl AutoScaling {
         Ok(timed.collect())
     }
 
-    pub(super) async fn heartbeat(&self, action: &HookAction) -> anyhow::Result<Receipt> {
+    pub(super) async fn heartbeat(&self, action: &HookAction) -> anyhow::Result<HookCallResult> {
         let request = self
             .client
             .record_lifecycle_action_heartbeat()
@@ -251,7 +255,7 @@ impl AutoScaling {
             .context("autoscaling:RecordLifecycleActionHeartbeat")
     }
 
-    pub(super) async fn complete(&self, action: &HookAction) -> anyhow::Result<Receipt> {
+    pub(super) async fn complete(&self, action: &HookAction) -> anyhow::Result<HookCallResult> {
         let request = self
             .client
             .complete_lifecycle_action()
@@ -266,19 +270,19 @@ impl AutoScaling {
     }
 }
 
-/// The API's model has no variant for an action that isn't there.
-fn receipt<T, E>(outcome: Result<T, SdkError<E>>) -> anyhow::Result<Receipt>
+/// The SDK has no error variant for a missing lifecycle action, so match on the message.
+fn receipt<T, E>(outcome: Result<T, SdkError<E>>) -> anyhow::Result<HookCallResult>
 where
     E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
 {
     match outcome {
-        Ok(_) => Ok(Receipt::Accepted),
+        Ok(_) => Ok(HookCallResult::Accepted),
         Err(error)
             if error
                 .message()
                 .is_some_and(|text| text.starts_with("No active Lifecycle Action found")) =>
         {
-            Ok(Receipt::NotWaiting)
+            Ok(HookCallResult::NotWaiting)
         }
         Err(error) => Err(explain(error)),
     }

@@ -14,11 +14,11 @@ use crate::{
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Document {
     pub reading: Reading,
-    /// The events that wait for approval and would release no other machine, spelled as Azure spells them.
+    /// IDs of the events that await approval and affect only this VM, in their original case.
     pub approvable: Vec<String>,
 }
 
-/// The cause that an event type stands for, and the notice that Azure means to give. That of a preemption is no minimum.
+/// An event type's cause and nominal notice period. For a preemption, Azure does not guarantee that period.
 pub(crate) fn event_type(name: &str) -> Option<(Cause, Duration)> {
     match name.to_ascii_lowercase().as_str() {
         "freeze" => Some((Cause::Freeze, Duration::from_mins(15))),
@@ -30,7 +30,7 @@ pub(crate) fn event_type(name: &str) -> Option<(Cause, Duration)> {
     }
 }
 
-/// Whether an event type only says that a spot machine is at risk. Its date is no deadline, and its status no start.
+/// Whether the event only says that a spot VM is at risk. Its date and status are then ignored.
 pub(crate) fn is_hint(name: &str) -> bool {
     name.eq_ignore_ascii_case("SpotRebalanceRecommendation")
 }
@@ -74,12 +74,12 @@ pub(super) fn signal(event: &Value, source: Source) -> Result<Signal, Unreadable
     if is_hint(name) {
         return Ok(Signal::new(source, &id, Cause::Rebalance, Due::Unstated));
     }
-    let (cause, least_notice) = event_type(name)
+    let (cause, min_notice) = event_type(name)
         .ok_or_else(|| Unreadable::new(format_args!("unknown event type {name:?}")))?;
     let due = if has_status(event, "Started") {
         Due::Started
     } else {
-        wire::time(event, "NotBefore").map_or(Due::Within(least_notice), Due::At)
+        wire::time(event, "NotBefore").map_or(Due::Within(min_notice), Due::At)
     };
     Ok(Signal::new(source, &id, cause, due))
 }

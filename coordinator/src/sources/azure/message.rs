@@ -12,7 +12,7 @@ use crate::{
     notices::signal::{Due, Source, Unreadable},
     sources::{
         machine::{AzureVm, Machine},
-        message::{News, Report},
+        message::{Report, Update},
         wire,
     },
     time::Moment,
@@ -65,10 +65,10 @@ fn scheduled_event(envelope: &Value) -> Result<Vec<Report>, Unreadable> {
         Due::Unstated => None,
     };
     signal.expires_at = start.map(|start| start.plus(DELIVERY_LIMIT));
-    let news = if event::has_ended(properties) {
-        News::Over(signal)
+    let update = if event::has_ended(properties) {
+        Update::Over(signal)
     } else {
-        News::Announced(signal)
+        Update::Announced(signal)
     };
 
     let id = wire::required(resource, "id")?;
@@ -77,7 +77,7 @@ fn scheduled_event(envelope: &Value) -> Result<Vec<Report>, Unreadable> {
             .ok_or_else(|| Unreadable::new("no resource group in id"))?;
         Ok(Report {
             machine: Machine::Azure(vm),
-            news: news.clone(),
+            update: update.clone(),
         })
     });
     reports.collect()
@@ -111,7 +111,7 @@ mod tests {
     fn an_event_names_the_machine_of_a_provider_id() {
         let machine = Machine::parse(&format!("azure://{SET}/virtualMachines/46")).unwrap();
         assert!(
-            matches!(&expected()[..], [Report { machine: named, news: News::Announced(_) }] if *named == machine)
+            matches!(&expected()[..], [Report { machine: named, update: Update::Announced(_) }] if *named == machine)
         );
     }
 
@@ -134,7 +134,7 @@ mod tests {
         let mut hint = redeploy("Advisory");
         hint["data"]["resourceInfo"]["properties"]["EventType"] =
             "SpotRebalanceRecommendation".into();
-        let News::Announced(signal) = &parse(&hint.to_string()).unwrap()[0].news else {
+        let Update::Announced(signal) = &parse(&hint.to_string()).unwrap()[0].update else {
             panic!("it is not announced")
         };
         assert_eq!(
@@ -147,8 +147,8 @@ mod tests {
     fn completed_and_canceled_end_the_event() {
         for status in ["Completed", "Canceled"] {
             assert!(matches!(
-                parse(&redeploy(status).to_string()).unwrap()[0].news,
-                News::Over(_)
+                parse(&redeploy(status).to_string()).unwrap()[0].update,
+                Update::Over(_)
             ));
         }
     }

@@ -31,7 +31,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 pub(in crate::sources) struct StorageQueue(QueueClient);
 
 impl StorageQueue {
-    /// Signs in with the first that is there: a shared access signature, workload identity, managed identity.
+    /// Authenticates with the first that is available: a shared access signature, workload identity, managed identity.
     pub(in crate::sources) fn new(url: &str) -> anyhow::Result<Self> {
         let url = signed_url(url, env::var(SAS_VARIABLE).ok().as_deref())?;
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
@@ -66,7 +66,7 @@ fn signed_url(url: &str, signature: Option<&str>) -> anyhow::Result<Url> {
     let parsed = Url::parse(url)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https") && url.path().len() > 1);
-    // The text is not repeated, since it may hold a signature.
+    // The error omits the URL, since it may contain a signature.
     let mut url = parsed.context(
         "queue.azure.url: expected a URL such as https://account.queue.core.windows.net/predrain",
     )?;

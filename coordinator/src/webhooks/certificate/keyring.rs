@@ -124,7 +124,7 @@ impl Keyring {
 }
 
 impl Identity {
-    /// Self-signed and not a CA, so that its key can vouch for nothing else.
+    /// Self-signed and not a CA, so that its key cannot sign other certificates.
     fn issue(host: &str, now: SystemTime, validity: Duration) -> anyhow::Result<Self> {
         let mut params = CertificateParams::new([host.to_owned()])?;
         params

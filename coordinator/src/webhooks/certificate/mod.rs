@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use futures::StreamExt;
+use futures::stream::select_all;
 use k8s_openapi::{
     ByteString,
     api::{
@@ -34,7 +34,7 @@ use tracing::{debug, info, warn};
 use self::keyring::Keyring;
 use super::{
     config::WebhooksConfig,
-    upkeep::{LONGEST_PAUSE, RETRY_PAUSE, SHORTEST_PAUSE, changes},
+    resync::{self, RESYNC_PERIOD, changes},
 };
 use crate::{
     api::MANAGER,
@@ -46,7 +46,7 @@ use crate::{
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(30);
 
-/// The certificate to serve right now. Until there is one, handshakes fail and the API server goes on alone.
+/// The current serving certificate. Until there is one, handshakes fail and the webhooks fail open.
 #[derive(Debug, Default)]
 pub struct ServingKey(watch::Sender<Option<Arc<CertifiedKey>>>);
 
@@ -56,7 +56,7 @@ impl ResolvesServerCert for ServingKey {
     }
 }
 
-pub struct Keeper {
+pub struct CertificateReconciler {
     config: WebhooksConfig,
     host: String,
     secrets: Api<Secret>,
@@ -65,7 +65,7 @@ pub struct Keeper {
     serving: Arc<ServingKey>,
 }
 
-impl Keeper {
+impl CertificateReconciler {
     pub fn new(
         client: &Client,
         namespace: &str,
@@ -82,7 +82,7 @@ impl Keeper {
         }
     }
 
-    /// Does one round of the work, and says whether all is in order.
+    /// Reconciles once, and returns whether that succeeded.
     pub async fn refresh(&self) -> bool {
         let Err(error) = self.reconcile().await else {
             return true;
@@ -101,39 +101,19 @@ impl Keeper {
     pub async fn run(self) {
         let name = &self.config.name;
         let mut watches = vec![changes(&self.secrets, &self.config.secret)];
-        if self.lifetime().is_some() {
-            watches.extend(
-                self.config
-                    .eviction
-                    .as_ref()
-                    .map(|_| changes(&self.validating, name)),
-            );
+        let mut period = RESYNC_PERIOD;
+        if let Some(lifetime) = self.lifetime() {
+            let serves_evictions = self.config.eviction.is_some();
+            watches.extend(serves_evictions.then(|| changes(&self.validating, name)));
             watches.extend(self.config.mutates().then(|| changes(&self.mutating, name)));
+            period = period.min(lifetime / 30);
         }
-        let mut changes = futures::stream::select_all(watches).ready_chunks(16);
-        let routine_pause = self
-            .lifetime()
-            .map_or(LONGEST_PAUSE, |lifetime| LONGEST_PAUSE.min(lifetime / 30));
-        loop {
-            let pause = if self.refresh().await {
-                routine_pause
-            } else {
-                RETRY_PAUSE
-            };
-            tokio::time::sleep(SHORTEST_PAUSE).await;
-            let _ = tokio::time::timeout(pause, changes.next()).await;
-        }
+        resync::run(select_all(watches), period, || self.refresh()).await;
     }
 
     fn lifetime(&self) -> Option<Duration> {
-        Some(
-            self.config
-                .self_issued
-                .as_ref()?
-                .lifetime
-                .0
-                .max(SHORTEST_LIFETIME),
-        )
+        let self_issued = self.config.self_issued.as_ref()?;
+        Some(self_issued.lifetime.0.max(SHORTEST_LIFETIME))
     }
 
     async fn reconcile(&self) -> anyhow::Result<()> {
@@ -175,7 +155,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// Applies, since RBAC can limit that to one name even where it creates the Secret.
+    /// Uses server-side apply, because RBAC can restrict that to one name even when it creates the Secret.
     async fn store(&self, keyring: &Keyring, resource_version: Option<String>) -> kube::Result<()> {
         let mut secret = Secret {
             data: Some(keyring.clone().into_secret()),
