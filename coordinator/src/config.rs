@@ -159,14 +159,13 @@ impl Config {
             policy: self.policy(),
             injection_is_off: self.assumptions().injection_is_off,
             extra_owners: self.extra_owners,
-            gcp_notice: self.agent.gcp.preemption_notice.0,
+
             cluster_api: self.drainers.cluster_api,
         }
     }
 
     pub fn assumptions(&self) -> Assumptions {
         Assumptions {
-            gcp_notice: self.agent.gcp.preemption_notice.0,
             // A dry run never has webhooks, so assume that a real install would inject.
             injection_is_off: !self.dry_run
                 && self.webhooks.iter().all(|it| it.injection.is_none()),
@@ -189,6 +188,7 @@ impl Config {
 
     pub fn policy(&self) -> Policy {
         Policy {
+            gcp_notice: self.agent.gcp.preemption_notice.0,
             dry_run: self.dry_run,
             causes: self.causes.clone(),
             defaults: self.defaults.clone(),

@@ -15,7 +15,8 @@ use crate::{
         metrics::{Metrics, at_risk::AtRisk, headroom::HeadroomMetrics, workloads::Outages},
     },
     notifications::Notifier,
-    planner::{self, Memory},
+    pacing::Leader,
+    planner,
     snapshot::Key,
     sources::leader::Sources,
     telemetry::{self, Readiness},
@@ -76,13 +77,11 @@ pub async fn run(config: Config, own: Key) -> anyhow::Result<()> {
             })
         };
         let lead = || async {
-            let memory = &mut Memory {
-                own_pod: Some(own.clone()),
-                began: Some(Timestamp::now()),
-                ..Memory::default()
-            };
+            let leader = &mut Leader::default();
+            leader.memory.own_pod = Some(own.clone());
+            leader.memory.began = Some(Timestamp::now());
             tokio::join!(
-                executor.run(memory, || false),
+                executor.run(leader, || false),
                 sources.lead(&own.namespace, &executor.events),
                 notifier.run()
             );

@@ -1,10 +1,9 @@
 //! Builds the product with the profile and flags that built the lab, so that they share dependencies.
 
 use std::env;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::Result;
+
 use tokio::process::Command;
 
 use crate::host::Host;
@@ -35,25 +34,6 @@ pub async fn unit_tests(host: &Host) -> Result<()> {
         .args(["--workspace", "--no-fail-fast", "--", "--quiet"])
         .show()
         .await
-}
-
-/// The executable of the core's unit tests. They are built with the others, so that they share dependencies.
-pub async fn core_tests(host: &Host) -> Result<PathBuf> {
-    eprintln!("Building the unit tests");
-    let mut build = cargo(host, "test");
-    build.args([
-        "--workspace",
-        "--lib",
-        "--no-run",
-        "--message-format=json-render-diagnostics",
-    ]);
-    let messages = build.run().await?;
-    let messages = messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let mut of_core = messages.filter(|it| it["target"]["name"] == "predrain_core");
-    let found = of_core.find_map(|it| it["executable"].as_str().map(PathBuf::from));
-    found.context("Cargo built no tests of predrain-core")
 }
 
 fn cargo(host: &Host, verb: &str) -> Command {

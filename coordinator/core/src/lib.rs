@@ -1,25 +1,38 @@
 //! Every decision that predrain makes. This crate has no runtime, no client and no clock.
 //!
-//! Imports point down this list: the `planner` decides, by the operator's `policy`, from a `snapshot` of the
-//! cluster, what to store through the `api`. It knows the scheduler's rules from `scheduling`, and how much room
-//! to hold from `headroom`. Beside it, `injection` and `pools` decide what a new pod gets.
-//! Above both, a `forecast` says what a notice would do, and `notices` decides what
-//! the sources store and answer.
+//! It exists so that the compiler keeps I/O out of the decisions. It has no stable interface, and `predrain` depends on
+//! exactly one version of it.
 
+#[doc(hidden)]
 pub mod api;
+#[doc(hidden)]
 pub mod forecast;
+#[doc(hidden)]
 pub mod headroom;
+#[doc(hidden)]
 pub mod injection;
+#[doc(hidden)]
 pub mod notices;
-mod parallel;
+
+#[doc(hidden)]
+pub mod pacing;
+#[doc(hidden)]
 pub mod planner;
+#[doc(hidden)]
 pub mod policy;
+#[doc(hidden)]
 pub mod pools;
+#[doc(hidden)]
 pub mod quantity;
+#[doc(hidden)]
 pub mod reachability;
 mod scheduling;
+#[doc(hidden)]
 pub mod snapshot;
+#[doc(hidden)]
 pub mod time;
+#[doc(hidden)]
+pub mod timing;
 
 /// Property tests run the same cases every time, unless `PROPTEST_RNG_SEED` asks for others.
 #[cfg(test)]

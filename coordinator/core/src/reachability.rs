@@ -54,14 +54,14 @@ pub fn marked(mark: &str) -> BTreeSet<Webhook> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
+pub enum ProbeResult {
     Reached,
     Missed,
     /// The request may have been rejected before the webhook was called.
     Unknown,
 }
 
-impl Outcome {
+impl ProbeResult {
     pub const ALL: [Self; 3] = [Self::Reached, Self::Missed, Self::Unknown];
 
     /// From the status and the warnings of the API server's answer.
@@ -86,17 +86,17 @@ impl Outcome {
 
 /// The latest probes of one webhook.
 #[derive(Debug, Default)]
-pub struct Record {
+pub struct ProbeHistory {
     misses: VecDeque<bool>,
 }
 
-impl Record {
+impl ProbeHistory {
     /// Returns whether the result contradicts `is_unreachable`, in which case the next probe should follow soon.
-    pub fn note(&mut self, outcome: Outcome) -> bool {
-        if outcome == Outcome::Unknown {
+    pub fn note(&mut self, outcome: ProbeResult) -> bool {
+        if outcome == ProbeResult::Unknown {
             return false;
         }
-        let is_miss = outcome == Outcome::Missed;
+        let is_miss = outcome == ProbeResult::Missed;
         self.misses.push_front(is_miss);
         self.misses.truncate(PROBES_KEPT);
         is_miss != self.is_unreachable()
@@ -111,7 +111,7 @@ impl Record {
 mod tests {
     use proptest::{collection::vec, prelude::*, sample::select};
 
-    use super::{Outcome::*, Webhook::*, *};
+    use super::{ProbeResult::*, Webhook::*, *};
 
     #[test]
     fn only_a_probe_that_passed_admission_can_have_missed() {
@@ -125,7 +125,7 @@ mod tests {
             (Eviction, 429, Unknown),
             (Eviction, 500, Unknown),
         ] {
-            let found = Outcome::of(webhook, status, &warnings);
+            let found = ProbeResult::of(webhook, status, &warnings);
             assert_eq!(found, expected, "{webhook:?} {status}");
         }
     }
@@ -139,7 +139,7 @@ mod tests {
             ("rmrmrmrm", "...XXXXX"),
             ("?m????m?????", "......XXXXXX"),
         ] {
-            let mut record = Record::default();
+            let mut record = ProbeHistory::default();
             let verdict = |probe| {
                 record.note(match probe {
                     'r' => Reached,
@@ -165,10 +165,10 @@ mod tests {
 
         #[test]
         fn a_lasting_state_is_found_and_the_haste_ends(
-            past in vec(select(&Outcome::ALL[..]), 0..12),
+            past in vec(select(&ProbeResult::ALL[..]), 0..12),
             lasting in select(&[Reached, Missed][..]),
         ) {
-            let mut record = Record::default();
+            let mut record = ProbeHistory::default();
             for outcome in past {
                 record.note(outcome);
             }

@@ -170,7 +170,7 @@ impl<'a> Service<'a> {
             let _ = timeout(INTERVAL, updates.next()).await;
             let stored = interruptions.state();
             approved.retain(|uid| stored.iter().any(|entry| entry.uid() == *uid));
-            for entry in stored.iter().filter(|entry| SOURCE.gave(entry)) {
+            for entry in stored.iter().filter(|entry| SOURCE.is_source_of(entry)) {
                 let is_its_event = |id: &&String| Some(id.to_lowercase()) == entry.spec.event_id;
                 let id = self.approvable.borrow().iter().find(is_its_event).cloned();
                 let Some(id) =

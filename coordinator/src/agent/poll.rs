@@ -52,7 +52,7 @@ impl Poller {
     }
 
     async fn record(&self, source: Source, mut readings: watch::Receiver<LatestReading>) {
-        let (mut stored, mut rate_limit) = (Reading::default(), RateLimit::for_storing());
+        let (mut stored, mut rate_limit) = (Reading::default(), RateLimit::for_api_writes());
         loop {
             let limit = if stored.signals.is_empty() {
                 Duration::MAX
@@ -67,7 +67,7 @@ impl Poller {
                 let Some((reading, received_at)) = readings.borrow_and_update().clone() else {
                     break;
                 };
-                let wait = rate_limit.wait(&reading.gravest_cause(), Timestamp::now());
+                let wait = rate_limit.wait(&reading.most_severe_cause(), Timestamp::now());
                 if !wait.is_zero() {
                     // A newer reading replaces this one, and may have a cause that is not rate-limited.
                     match timeout(wait, readings.changed()).await {
@@ -78,7 +78,7 @@ impl Poller {
                 match self.store(source, &stored, &reading, received_at).await {
                     Ok(()) if reading == stored => break,
                     Ok(()) => {
-                        rate_limit.spend(reading.gravest_cause(), Timestamp::now());
+                        rate_limit.spend(reading.most_severe_cause(), Timestamp::now());
                         break stored = reading;
                     }
                     Err(error) => self.health.store_failed(source.name(), &error),

@@ -1,9 +1,6 @@
 //! What the commands need of the controller's configuration.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -18,7 +15,7 @@ const LABELS: &str = "app.kubernetes.io/name=predrain,app.kubernetes.io/componen
 pub struct Release {
     pub policy: Policy,
     pub extra_owners: Vec<ExtraOwner>,
-    pub gcp_notice: Duration,
+
     pub injection_is_off: bool,
     pub cluster_api: Option<ClusterApiConfig>,
 }

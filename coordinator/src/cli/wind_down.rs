@@ -13,7 +13,8 @@ use crate::{
         watches::{self, ExtraOwner},
     },
     executor::{Executor, metrics::Metrics},
-    planner::{self, Memory},
+    pacing::Leader,
+    planner,
     policy::Policy,
 };
 
@@ -25,7 +26,7 @@ pub async fn run(
     limit: Duration,
 ) -> anyhow::Result<()> {
     (policy.winding_down, policy.dry_run) = (true, false);
-    let (cache, mut memory) = (Cache::default(), Memory::default());
+    let (cache, mut leader) = (Cache::default(), Leader::default());
     let watches = watches::start(&client, &cache, extra_owners, Vec::new());
     let _watches = timeout(limit, watches)
         .await
@@ -33,11 +34,17 @@ pub async fn run(
     let metrics = Metrics::new(&Registry::new(), &cache)?;
     let executor = Executor::new(client, cache.clone(), Arc::new(policy), metrics)?;
     let in_flight = || cache.read(planner::in_flight);
-    let finished = timeout(limit, executor.run(&mut memory, || in_flight().is_empty())).await;
+    let finished = timeout(limit, executor.run(&mut leader, || in_flight().is_empty())).await;
     executor.events.flush().await;
     if finished.is_err() {
         let mut left = in_flight();
-        left.extend(memory.failures.into_values().map(|failure| failure.message));
+        left.extend(
+            leader
+                .memory
+                .failures
+                .into_values()
+                .map(|failure| failure.message),
+        );
         bail!("not undone in time: {}", left.join("; "));
     }
     Ok(())

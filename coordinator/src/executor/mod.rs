@@ -4,27 +4,26 @@ pub mod events;
 
 mod hook;
 pub mod metrics;
-mod rounds;
-mod throttle;
+
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use kube::Client;
-use tokio::time::{Instant, sleep_until, timeout};
+
+use tokio::time::{sleep_until, timeout};
 use tracing::{debug, warn};
 
-use self::{
-    events::Recorder,
-    metrics::Metrics,
-    rounds::{Outcome, Rounds},
-    writes::Writer,
-};
+use self::{events::Recorder, metrics::Metrics, writes::Writer};
 use crate::{
     cluster::Cache,
-    planner::{self, Change, Memory, RequestError},
+    pacing::{Leader, RequestEnd},
+    planner::{self, Change, RequestError},
     policy::Policy,
 };
 
@@ -59,14 +58,14 @@ impl Executor {
     }
 
     /// Runs until there is nothing to change and `is_finished` agrees. Dropping it at any point is safe.
-    pub async fn run(&self, memory: &mut Memory, is_finished: impl Fn() -> bool) {
+    pub async fn run(&self, leader: &mut Leader, is_finished: impl Fn() -> bool) {
         let mut changed = self.cache.changes();
-        let mut rounds = Rounds::new(memory);
+
         let mut running = FuturesUnordered::new();
         loop {
             changed.mark_unchanged();
             let (began, now) = (Instant::now(), Timestamp::now());
-            let memory = rounds.memory(began);
+            let memory = leader.memory_at(began);
             let mut plan = self
                 .cache
                 .read(|snapshot| planner::plan(snapshot, memory, &self.policy, now));
@@ -75,29 +74,29 @@ impl Executor {
             }
             self.events.record_once(std::mem::take(&mut plan.events));
             let opened = self.cache.take_opened_budgets();
-            let mut round = rounds.begin(plan, &opened, (began, now), Instant::now());
-            self.events.make_way(round.is_pressed);
+            let mut round = leader.begin(plan, &opened, (began, now), Instant::now());
+            self.events.make_way(round.has_urgent_writes);
             running.extend(round.starting.drain(..).map(|change| self.start(change)));
 
             let mut finished = Vec::new();
             tokio::select! {
                 Some(result) = running.next() => finished.push(result),
                 _ = changed.changed() => {}
-                () = sleep_until(round.latest_next) => {}
+                () = sleep_until(round.latest_next.into()) => {}
             }
             while let rest_until = round.earliest_next(running.len())
                 && rest_until > Instant::now() + Duration::from_millis(1)
             {
                 tokio::select! {
                     Some(result) = running.next() => finished.push(result),
-                    () = sleep_until(rest_until) => {}
+                    () = sleep_until(rest_until.into()) => {}
                 }
             }
             while let Some(Some(result)) = running.next().now_or_never() {
                 finished.push(result);
             }
             for (change, result) in finished {
-                self.conclude(&mut rounds, change, result);
+                self.conclude(leader, change, result);
             }
         }
     }
@@ -136,13 +135,13 @@ impl Executor {
         }
     }
 
-    fn conclude(&self, rounds: &mut Rounds, change: Change, result: Result<(), RequestError>) {
+    fn conclude(&self, leader: &mut Leader, change: Change, result: Result<(), RequestError>) {
         let (step, object) = (change.request.step(), change.subject.key.clone());
         let error = result.as_ref().err().map(RequestError::to_string);
-        match rounds.end(change, result, (Instant::now(), Timestamp::now())) {
-            Outcome::Done => debug!(?step, %object, "done"),
-            Outcome::NotYet => debug!(?step, %object, reason = error, "not yet"),
-            Outcome::Failed { times } => {
+        match leader.end(change, result, (Instant::now(), Timestamp::now())) {
+            RequestEnd::Done => debug!(?step, %object, "done"),
+            RequestEnd::NotYet => debug!(?step, %object, reason = error, "not yet"),
+            RequestEnd::Failed { times } => {
                 self.metrics.count_failure(step);
                 if times.is_power_of_two() {
                     warn!(?step, %object, error, times, "a request failed; trying again");

@@ -102,15 +102,7 @@ impl Writer {
                 self.cache
                     .update(|snapshot| snapshot.nodes.refresh(node.into()));
             }
-            Request::Tell {
-                notice,
-                forget_hook,
-            } => {
-                let mut annotations =
-                    json!({marks::NOTICE: notice.as_ref().map(serde_json::to_string).transpose()?});
-                if *forget_hook {
-                    annotations[marks::HOOK] = Value::Null;
-                }
+            Request::Annotate { annotations, .. } => {
                 self.patch_pod(subject, json!({"annotations": annotations}))
                     .await?;
             }
@@ -150,17 +142,6 @@ impl Writer {
                 self.patch_pod(subject, reattaching(to, surge.as_ref()))
                     .await?
             }
-            Request::MarkSurplus(marked) => {
-                self.patch_pod(
-                    subject,
-                    json!({"annotations": {marks::DELETION_COST: marked.then_some(marks::SURPLUS_COST)}}),
-                )
-                .await?;
-            }
-            Request::MarkRecount(mark) => {
-                self.patch_pod(subject, json!({"annotations": {marks::RECOUNT: mark}}))
-                    .await?;
-            }
             Request::MarkRetry(mark) => {
                 let kind = OwnerKind::built_in::<ReplicaSet>();
                 let metadata =
@@ -172,10 +153,6 @@ impl Writer {
                     sets.patch(&subject.key.name, &patching(), &patch).await?,
                 )?;
             }
-            Request::Lend(annotations) => {
-                self.patch_pod(subject, json!({"annotations": annotations}))
-                    .await?;
-            }
             Request::MarkBoost(mark) => {
                 let mark = mark.as_ref().map(serde_json::to_string).transpose()?;
                 let metadata = json!({"resourceVersion": subject.version.to_string(), "annotations": {marks::BOOSTED: mark}});
@@ -183,10 +160,6 @@ impl Writer {
             }
             Request::Resize(limits) => self.resize(subject, limits).await?,
             Request::CreatePlaceholder(pod) => self.create_placeholder(subject, pod).await?,
-            Request::MarkPulled(images) => {
-                self.patch_pod(subject, json!({"annotations": {marks::PULLED: images}}))
-                    .await?;
-            }
             Request::DeletePlaceholder => {
                 self.pods(subject)
                     .delete(&subject.key.name, &only_this(subject))
@@ -280,6 +253,7 @@ impl Writer {
         self.pods(subject).create(&posting(), &pod.into()).await?;
         Ok(())
     }
+
     async fn save_surge(&self, surge: &Surge) -> Done {
         let meta = Meta::from(&surge.metadata);
         let body = &surge.clone().into();

@@ -154,7 +154,7 @@ impl Message {
         if !status.dips.is_empty() {
             lines.push(format!(
                 "Pods went WITHOUT replacements: {}",
-                status.dips.join("; ")
+                Vec::from_iter(status.dips.iter().map(ToString::to_string)).join("; ")
             ));
         }
         lines.join("\n")

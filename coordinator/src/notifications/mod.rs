@@ -81,7 +81,7 @@ impl Notifier {
         // The watch lags behind our own annotations, so they alone would not prevent a repeat.
         let mut sent: HashMap<String, Milestone> = HashMap::new();
         let mut sent_before_relist = HashMap::new();
-        let mut rate_limit = RateLimit::for_telling();
+        let mut rate_limit = RateLimit::for_notifications();
         let mut changes = pin!(read::watch(self.interruptions.clone(), Default::default()));
         while let Some(change) = changes.next().await {
             let (interruption, deleted) = match change {

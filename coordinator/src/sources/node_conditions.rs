@@ -33,13 +33,13 @@ pub(super) async fn follow(
 ) {
     let mut cache_changes = cache.debounced_changes();
     let mut stored = HashMap::<Uid, Reading>::new();
-    let mut rate_limit = RateLimit::for_storing();
+    let mut rate_limit = RateLimit::for_api_writes();
     loop {
         let mut readings = cache.read(|snapshot| readings(snapshot, options));
         let (before, mut retry_in) = (std::mem::take(&mut stored), Duration::MAX);
         readings.retain(|(node, reading)| {
             let wait = rate_limit.wait(
-                &(node.uid.clone(), reading.gravest_cause()),
+                &(node.uid.clone(), reading.most_severe_cause()),
                 Timestamp::now(),
             );
             if !wait.is_zero() {
@@ -65,7 +65,7 @@ pub(super) async fn follow(
         let has_failed = recorded.contains(&None);
         for (uid, reading) in recorded.into_iter().flatten() {
             if before.get(&uid) != Some(&reading) {
-                rate_limit.spend((uid.clone(), reading.gravest_cause()), Timestamp::now());
+                rate_limit.spend((uid.clone(), reading.most_severe_cause()), Timestamp::now());
             }
             stored.insert(uid, reading);
         }
@@ -80,7 +80,7 @@ pub(super) async fn follow(
 /// The readings of nodes that have a relevant condition, or an active Interruption that may have ended.
 fn readings(snapshot: &Snapshot, options: &NodeConditions) -> Vec<(Meta, Reading)> {
     let stored = snapshot.interruptions.iter();
-    let open = stored.filter(|it| SOURCE.gave(it) && !it.spec.withdrawn);
+    let open = stored.filter(|it| SOURCE.is_source_of(it) && !it.spec.withdrawn);
     let open: HashSet<_> = open.filter_map(|it| it.spec.node_uid.as_deref()).collect();
     let mut readings = Vec::new();
     for node in snapshot.nodes.iter() {

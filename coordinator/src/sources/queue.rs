@@ -77,7 +77,7 @@ pub(super) struct Consumer<'a> {
 
 impl Consumer<'_> {
     pub(super) async fn consume<Q: Queue + Sync>(&self, queue: &Q) {
-        let (tracker, mut rate_limit) = (self.health.tracker(Q::NAME), RateLimit::for_storing());
+        let (tracker, mut rate_limit) = (self.health.tracker(Q::NAME), RateLimit::for_api_writes());
         loop {
             let began = Instant::now();
             match queue.receive().await {
@@ -259,7 +259,7 @@ mod tests {
         let batch =
             Vec::from_iter(hints.chain([message("EC2 Spot Instance Interruption Warning", 50)]));
         let (dispositions, by_node) =
-            group_by_node::<Sqs>(&snapshot, &batch, &mut RateLimit::for_storing());
+            group_by_node::<Sqs>(&snapshot, &batch, &mut RateLimit::for_api_writes());
         let stored = by_node
             .values()
             .flat_map(|(_, update)| update)

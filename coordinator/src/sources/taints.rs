@@ -40,7 +40,7 @@ pub(super) async fn follow(
 ) {
     let mut cache_changes = cache.debounced_changes();
     let (mut claims, mut may_start) = (stream::pending().boxed(), options.node_claims);
-    let (mut deadlines, mut rate_limit) = (BTreeMap::new(), RateLimit::for_storing());
+    let (mut deadlines, mut rate_limit) = (BTreeMap::new(), RateLimit::for_api_writes());
     loop {
         // Watch NodeClaims only once Karpenter's taint is seen, so that clusters without the CRD are never asked for it.
         if may_start && cache.read(shows_karpenter) {

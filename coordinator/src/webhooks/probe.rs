@@ -22,7 +22,7 @@ use super::config::WebhooksConfig;
 use crate::{
     api::marks,
     cluster::{Cache, ownership::patching, read::Api},
-    reachability::{self, Outcome, Record, Webhook},
+    reachability::{self, ProbeHistory, ProbeResult, Webhook},
     snapshot::Key,
     telemetry,
 };
@@ -45,7 +45,7 @@ pub struct Prober {
     client: Client,
     cache: Cache,
     own: Key,
-    records: Vec<(Webhook, Record)>,
+    records: Vec<(Webhook, ProbeHistory)>,
     probes: IntCounterVec,
 }
 
@@ -66,10 +66,10 @@ impl Prober {
         ];
         let mut records = Vec::new();
         for webhook in served.into_iter().flatten() {
-            for outcome in Outcome::ALL {
+            for outcome in ProbeResult::ALL {
                 probes.with_label_values(&[webhook.name(), outcome.name()]);
             }
-            records.push((webhook, Record::default()));
+            records.push((webhook, ProbeHistory::default()));
         }
         Ok(Self {
             client: client.clone(),
@@ -112,11 +112,11 @@ impl Prober {
         let mut needs_confirming = false;
         for (webhook, record) in &mut self.records {
             let outcome = match &answer {
-                Ok((status, warnings)) => Outcome::of(*webhook, *status, warnings),
-                Err(_) => Outcome::Unknown,
+                Ok((status, warnings)) => ProbeResult::of(*webhook, *status, warnings),
+                Err(_) => ProbeResult::Unknown,
             };
             let (name, was_unreachable) = (webhook.name(), record.is_unreachable());
-            if let (Outcome::Unknown, Ok((status, _))) = (outcome, &answer) {
+            if let (ProbeResult::Unknown, Ok((status, _))) = (outcome, &answer) {
                 warn!(webhook = name, status, "the API server refused a probe");
             }
             self.probes.with_label_values(&[name, outcome.name()]).inc();

@@ -77,7 +77,13 @@ impl File {
                 let items = group.items.iter();
                 return items.for_each(|it| self.add_use(it, path.clone(), is_private));
             }
-            syn::UseTree::Glob(_) => return self.paths.push([path, vec!["*".into()]].concat()),
+            syn::UseTree::Glob(_) => {
+                assert!(
+                    is_private,
+                    "name what {path:?} re-exports, or its imports cannot be followed"
+                );
+                return self.paths.push([path, vec!["*".into()]].concat());
+            }
             syn::UseTree::Name(it) => (&it.ident, None),
             syn::UseTree::Rename(it) => (&it.ident, Some(it.rename.to_string())),
         };

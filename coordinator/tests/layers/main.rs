@@ -13,7 +13,7 @@ use imports::Module;
 
 const CONTROLLER: &str =
     "command controller config cli agent webhooks sources executor notifications cluster telemetry";
-const CORE: &str = "notices forecast injection planner headroom pools reachability scheduling timing policy parallel snapshot api quantity time";
+const CORE: &str = "notices forecast injection pacing planner headroom pools reachability scheduling timing policy  snapshot api quantity time";
 
 fn imports_in(folder: &str) -> BTreeSet<(Module, Module)> {
     imports::of_crate(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder))
@@ -63,7 +63,6 @@ fn top_level_modules_import_only_those_below() {
 }
 
 #[test]
-#[ignore = "circles remain"]
 fn no_folder_has_a_circle() {
     let crates = ["src", "core/src", "../sidecar/src"];
     let found = crates.iter().flat_map(|it| circles(&imports_in(it)));

@@ -6,7 +6,7 @@ mod check;
 pub mod churn;
 mod clients;
 mod idle;
-mod model;
+
 mod overhead;
 mod planner;
 mod replay;
@@ -99,7 +99,7 @@ impl Benchmark {
         }
         match self {
             Self::Replay(options) => replay::run(host, options).await,
-            Self::Planner => publish(host, "planner.md", planner::table(host).await?),
+            Self::Planner => publish(host, "planner.md", planner::table()),
             Self::Uptime(sweep) => {
                 let mut results = Vec::new();
                 for round in sweep.rounds() {

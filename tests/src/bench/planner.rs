@@ -1,29 +1,16 @@
 //! The planner alone, up to the largest cluster that Kubernetes supports.
 
-use anyhow::Result;
-use serde::Deserialize;
-use serde_json::json;
+use predrain_model::bench::planner::{Figures, measure};
 
-use super::model::Model;
 use super::overhead::percentile;
-use crate::host::Host;
 
 const SIZES: [usize; 3] = [100, 1000, 5000];
 
-/// In milliseconds.
-#[derive(Deserialize)]
-struct Figures {
-    idle_plan: f64,
-    idle_per_minute: f64,
-    stages: Vec<(String, Vec<f64>)>,
-}
-
-pub async fn table(host: &Host) -> Result<String> {
-    let (model, mut results) = (Model::build(host).await?, Vec::<Figures>::new());
-    for nodes in SIZES {
+pub fn table() -> String {
+    let results = SIZES.map(|nodes| {
         println!("Planner: {nodes} nodes");
-        results.push(model.ask("planner", &json!({"nodes": nodes})).await?);
-    }
+        measure(nodes)
+    });
     let row = |title: &str, cell: &dyn Fn(&Figures) -> f64| {
         let cells: Vec<_> = results
             .iter()
@@ -45,5 +32,5 @@ pub async fn table(host: &Host) -> Result<String> {
         percentile(&all(it), 99)
     });
     text += &row("All stages: slowest", &|it| percentile(&all(it), 100));
-    Ok(text)
+    text
 }

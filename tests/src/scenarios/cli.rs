@@ -39,8 +39,7 @@ pub fn says(text: &str, phrases: &[&str]) -> Result<()> {
 /// A kubeconfig with the contexts `reader`, who may list all but Secrets, and `tenant`, who may only in one namespace.
 async fn kubeconfig_for_readers(lab: &Lab) -> Result<Value> {
     let namespace = &lab.namespace;
-    let kinds =
-        "nodes,namespaces,pods,services,pvc,configmaps,deploy,rs,sts,ds,jobs,cronjobs,pdb,hpa";
+    let kinds = "nodes,namespaces,pods,services,pvc,configmaps,deploy,rs,sts,ds,jobs,cronjobs,pdb,hpa,resourcequotas";
     lab.kubectl(&format!(
         "create clusterrole lister --verb=get,list --resource={kinds}"
     ))
@@ -124,7 +123,7 @@ async fn check_and_the_plan_need_only_read_rights_and_no_predrain(lab: &Lab) -> 
         &text,
         &[
             "Deployment/good",
-            "Azure leaves 17 s",
+            "Azure leaves 15 s",
             "room on other nodes is not checked",
         ],
     )?;

@@ -1,6 +1,6 @@
 //! The notice that a node is about to go, whatever its source.
 
-use std::{fmt, sync::Arc};
+use std::{cmp::Reverse, fmt, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    WorkloadOutcome,
+    Dip, Harm, WorkloadOutcome,
     marks::{ASKED_AGAIN, CALLER},
 };
 
@@ -199,7 +199,8 @@ pub struct InterruptionStatus {
     pub workloads: Vec<WorkloadProgress>,
     /// The opted-in workloads that lost a pod here without a replacement, each with the reason of its Event.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub dips: Vec<String>,
+    #[schemars(with = "Vec<String>")]
+    pub dips: Vec<Dip>,
     /// What clients saw of each workload that had a pod on the node.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     #[schemars(transform = RecursiveTransform(signed_integers))]
@@ -393,5 +394,37 @@ impl Interruption {
             .conditions
             .iter()
             .find(|condition| condition.type_ == kind)
+    }
+}
+
+impl InterruptionStatus {
+    /// The workloads that were down or short, worst first.
+    pub fn harmed(&self) -> Vec<&WorkloadOutcome> {
+        let all = self.outcomes.iter();
+        let mut harmed: Vec<_> = all.filter(|it| it.harm() != Harm::None).collect();
+        harmed.sort_by_key(|it| Reverse((it.harm(), it.seconds_down, it.seconds_short)));
+        harmed
+    }
+
+    /// The worst that happened to any workload.
+    pub fn harm(&self) -> Harm {
+        let harms = self.outcomes.iter().map(WorkloadOutcome::harm);
+        harms.max().unwrap_or(Harm::None)
+    }
+
+    /// Such as "1 of 12 workloads DOWN, 3 short of pods". `None` if no workload was counted.
+    pub fn harm_in_words(&self) -> Option<String> {
+        let count = |harm| self.outcomes.iter().filter(|it| it.harm() == harm).count();
+        let all = match self.outcomes.len() {
+            0 => return None,
+            1 => "1 workload".into(),
+            many => format!("{many} workloads"),
+        };
+        Some(match (count(Harm::Down), count(Harm::Short)) {
+            (0, 0) => format!("0 of {all} down or short of pods"),
+            (0, short) => format!("{short} of {all} short of pods"),
+            (down, 0) => format!("{down} of {all} DOWN"),
+            (down, short) => format!("{down} of {all} DOWN, {short} short of pods"),
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Everything that predrain stores in the API server. Later releases must keep reading all of it.
 
+mod dip;
 mod interruption;
 pub mod marks;
 mod outcome;
@@ -11,11 +12,18 @@ pub mod settle;
 pub mod stated;
 mod surge;
 
-pub use interruption::*;
 use kube_core::CustomResourceExt;
-pub use outcome::*;
-pub use preparation::*;
-pub use surge::*;
+
+pub use self::{
+    dip::Dip,
+    interruption::{
+        Action, CLEANED_UP, Cause, Interruption, InterruptionSpec, InterruptionStatus, Phase,
+        PodProgress, PodRef, TimelineEntry, WorkloadProgress, conditions,
+    },
+    outcome::{Counting, Harm, Outage, OutageCause, Presence, WorkloadOutcome},
+    preparation::{Pool, Preparation},
+    surge::{GaveUp, ReplacedPod, ScaleRecord, Strategy, Surge, SurgeSpec, WorkloadRef},
+};
 
 /// The field manager of every write, and the name of the Lease.
 pub const MANAGER: &str = "predrain";

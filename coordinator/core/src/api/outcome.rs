@@ -1,12 +1,10 @@
 //! What an interruption did to each workload, as its clients saw it.
 
-use std::{cmp::Reverse, fmt};
+use std::fmt;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::InterruptionStatus;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -202,37 +200,5 @@ impl fmt::Display for WorkloadOutcome {
             write!(formatter, " To avoid it: {}", outage.remedies.join(" and "))?;
         }
         Ok(())
-    }
-}
-
-impl InterruptionStatus {
-    /// The workloads that were down or short, worst first.
-    pub fn harmed(&self) -> Vec<&WorkloadOutcome> {
-        let all = self.outcomes.iter();
-        let mut harmed: Vec<_> = all.filter(|it| it.harm() != Harm::None).collect();
-        harmed.sort_by_key(|it| Reverse((it.harm(), it.seconds_down, it.seconds_short)));
-        harmed
-    }
-
-    /// The worst that happened to any workload.
-    pub fn harm(&self) -> Harm {
-        let harms = self.outcomes.iter().map(WorkloadOutcome::harm);
-        harms.max().unwrap_or(Harm::None)
-    }
-
-    /// Such as "1 of 12 workloads DOWN, 3 short of pods". `None` if no workload was counted.
-    pub fn harm_in_words(&self) -> Option<String> {
-        let count = |harm| self.outcomes.iter().filter(|it| it.harm() == harm).count();
-        let all = match self.outcomes.len() {
-            0 => return None,
-            1 => "1 workload".into(),
-            many => format!("{many} workloads"),
-        };
-        Some(match (count(Harm::Down), count(Harm::Short)) {
-            (0, 0) => format!("0 of {all} down or short of pods"),
-            (0, short) => format!("{short} of {all} short of pods"),
-            (down, 0) => format!("{down} of {all} DOWN"),
-            (down, short) => format!("{down} of {all} DOWN, {short} short of pods"),
-        })
     }
 }

@@ -5,11 +5,7 @@ use std::{fmt, time::Duration};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use predrain_sidecar::hook_url::HookUrl;
 
-use super::{
-    marks,
-    stated::{Source, Stated},
-    surge::Strategy,
-};
+use super::{marks, surge::Strategy};
 use crate::{quantity, time::HumanDuration};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -17,13 +13,14 @@ const DEFAULT_SETTLE: Duration = Duration::from_secs(3);
 const DEFAULT_SETTLE_MAX: Duration = Duration::from_secs(60);
 
 /// Every key, without the prefix, with the forms that it accepts.
-pub const KEYS: [(&str, &str); 13] = [
+pub const KEYS: [(&str, &str); 14] = [
     (
         "surge",
         "\"true\", \"false\", a count such as \"2\", or a percentage such as \"25%\"",
     ),
     ("strategy", "auto, scale or detach"),
     ("timeout", HumanDuration::FORMS),
+    ("start-up", HumanDuration::FORMS),
     ("shutdown-time", HumanDuration::FORMS),
     ("on-deadline", "evict or delete"),
     ("drain", "evict, skip or wait-completed"),
@@ -54,6 +51,8 @@ pub struct Settings {
     pub strategy: Option<Strategy>,
     /// `None`: not stated. See [`Self::timeout`].
     pub timeout: Option<Duration>,
+    /// `None`: measured.
+    pub start_up: Option<Duration>,
     pub shutdown_time: Option<Duration>,
     pub on_deadline: OnDeadline,
     pub drain: Option<Treatment>,
@@ -134,6 +133,7 @@ impl Boost {
             .then(|| kind(thousandths))
     }
 }
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnDeadline {
     Evict,
@@ -217,6 +217,7 @@ impl Default for Settings {
             surge: None,
             strategy: None,
             timeout: None,
+            start_up: None,
             shutdown_time: None,
             on_deadline: OnDeadline::Evict,
             drain: None,
@@ -234,17 +235,6 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Reads a workload's annotations and its pod template's (or a pod's). The template wins.
-    pub fn read<'a>(
-        workload: impl IntoIterator<Item = (&'a str, &'a str)>,
-        template: impl IntoIterator<Item = (&'a str, &'a str)>,
-    ) -> Self {
-        let mut stated = Stated::default();
-        stated.annotate(Source::Workload, workload);
-        stated.annotate(Source::Template, template);
-        stated.settings()
-    }
-
     /// Takes one value, by its key without the prefix.
     pub(crate) fn take(&mut self, name: &str, value: &str) -> Result<(), Problem> {
         self.set(name, value).ok_or_else(|| problem(name, value))
@@ -268,6 +258,8 @@ impl Settings {
             ("strategy", "scale") => self.strategy = Some(Strategy::Scale),
             ("strategy", "detach") => self.strategy = Some(Strategy::Detach),
             ("timeout", _) => self.timeout = Some(duration()?),
+            ("start-up", "measured") => self.start_up = None,
+            ("start-up", _) => self.start_up = Some(duration()?),
             ("shutdown-time", _) => self.shutdown_time = Some(duration()?),
             ("on-deadline", "evict") => self.on_deadline = OnDeadline::Evict,
             ("on-deadline", "delete") => self.on_deadline = OnDeadline::Delete,

@@ -121,3 +121,16 @@ fn found_in(source: Source, problem: Problem) -> Problem {
         _ => problem,
     }
 }
+
+impl Settings {
+    /// Reads a workload's annotations and its pod template's (or a pod's). The template wins.
+    pub fn read<'a>(
+        workload: impl IntoIterator<Item = (&'a str, &'a str)>,
+        template: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Self {
+        let mut stated = Stated::default();
+        stated.annotate(Source::Workload, workload);
+        stated.annotate(Source::Template, template);
+        stated.settings()
+    }
+}

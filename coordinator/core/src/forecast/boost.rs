@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{result::Finding, sample::Sample};
-use crate::{api::settings::Boost, planner, policy::Policy, quantity};
+use crate::{api::settings::Boost, planner, policy::Policy, quantity, timing::StartUp};
 
 /// A quicker start fits any cloud's notice that can be used at all.
 const SLOW: Duration = Duration::from_secs(15);
@@ -20,8 +20,9 @@ pub fn finding(sample: &Sample, policy: &Policy) -> Option<Finding> {
         return Some(Finding::advice("boost-cannot-apply", message));
     }
     let containers = &sample.pod.containers;
-    let measured = planner::start_up_on_node(sample.running.iter().copied());
-    let start_up = measured.unwrap_or(Duration::from_secs(sample.pod.manners.probe_delay.into()));
+    let start_up = StartUp::of(sample.snapshot, sample.pod, &sample.settings);
+    let bound = start_up.known().map_or("at least ", |_| "");
+    let start_up = start_up.at_least();
     let limits = containers.all.iter().filter(|it| it.is_app);
     let limit = limits.map(|it| it.cpu_limit).max()??;
     if start_up < SLOW || limit > LOW_LIMIT {
@@ -29,7 +30,7 @@ pub fn finding(sample: &Sample, policy: &Policy) -> Option<Finding> {
     }
     let but = obstacle(Boost::Factor(2000)).map(|it| format!(", but as yet {it}"));
     let message = format!(
-        "it starts in {} s under a CPU limit of {}; if that holds it back, predrain.dev/boost: \"2\" would shorten a move, as far as its probes' delays allow{}",
+        "it starts in {bound}{} s under a CPU limit of {}; if that holds it back, predrain.dev/boost: \"2\" would shorten a move, as far as its probes' delays allow{}",
         start_up.as_secs(),
         quantity::text(limit),
         but.unwrap_or_default()

@@ -9,11 +9,12 @@ use k8s_openapi::api::{
 };
 use kube_core::{DynamicObject, ObjectMeta, ResourceExt};
 
-use super::{quota::Quota, result::Place, template::Template};
+use super::{result::Place, template::Template};
 use crate::{
     api::marks,
     headroom::Role,
-    snapshot::{Key, Labels, OwnerKind, Pod, PodState, Snapshot, Workload},
+    quantity,
+    snapshot::{Key, Labels, OwnerKind, Pod, PodState, Resources, Snapshot, Workload},
     time::with_times_in_range,
 };
 
@@ -239,4 +240,30 @@ fn has_owner(snapshot: &Snapshot, subject: &Subject) -> bool {
     };
     let by_cron_job = workload.controller.iter().any(|it| &*it.kind == "CronJob");
     by_cron_job || snapshot.owners_from(workload).count() > 1
+}
+
+/// What a ResourceQuota has left.
+pub struct Quota {
+    pub name: String,
+    /// By the quota's own keys, in thousandths.
+    pub left: Vec<(String, i64)>,
+}
+
+impl Quota {
+    /// `None` for one with scopes, which may not be about the pod.
+    pub fn read(quota: core::ResourceQuota) -> Option<Self> {
+        let (name, spec, status) = (quota.name_any(), quota.spec?, quota.status?);
+        let used = Resources::read(&status.used);
+        let left = status.hard?.into_iter().filter_map(|(key, hard)| {
+            let hard = (quantity::amount(&hard)? * 1000.0).round() as i64;
+            let left = hard.saturating_sub(used.get(&key));
+            Some((key, left))
+        });
+        let has_scopes =
+            spec.scopes.is_some_and(|it| !it.is_empty()) || spec.scope_selector.is_some();
+        (!has_scopes).then(|| Self {
+            name,
+            left: left.collect(),
+        })
+    }
 }

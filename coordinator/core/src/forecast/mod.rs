@@ -3,9 +3,10 @@
 //! The time that it takes grows in line with the number of pods and workloads.
 
 mod annotations;
+mod assumptions;
 mod boost;
 mod budgets;
-mod clouds;
+
 mod inventory;
 mod placement;
 mod quota;
@@ -14,34 +15,21 @@ mod room;
 mod sample;
 mod state;
 mod template;
+mod template_pod;
 mod timing;
 mod traffic;
 mod workload;
 
-use std::time::Duration;
-
-use self::{budgets::Coverage, sample::Sample, workload::Surroundings};
 pub use self::{
-    clouds::Cloud,
+    assumptions::Assumptions,
     inventory::{Inventory, Origin, Subject},
     result::{CODES, Finding, Forecast, Outcome, Place, Setting, Severity, StartUp, TimeLeft},
 };
+use self::{budgets::Coverage, sample::Sample, workload::Surroundings};
 use crate::{
     policy::Policy,
     snapshot::{Pod, Snapshot, Workload},
 };
-
-/// What a forecast goes by, beside the objects and the policy.
-#[derive(Clone, Debug, Default)]
-pub struct Assumptions {
-    /// Whose spot notices to judge by. `None` takes the clouds that the nodes are on.
-    pub clouds: Option<Vec<Cloud>>,
-    /// How long a preemption on GCP is announced, which depends on the VM.
-    pub gcp_notice: Duration,
-    pub injection_is_off: bool,
-    /// As if each workload had these in its `predrain.dev/accept`.
-    pub accepted: Vec<String>,
-}
 
 /// For every workload of the inventory. One that has no pod is judged by its template.
 pub fn all(mut inventory: Inventory, policy: &Policy, assumed: &Assumptions) -> Vec<Forecast> {
@@ -53,7 +41,7 @@ pub fn all(mut inventory: Inventory, policy: &Policy, assumed: &Assumptions) -> 
     };
     let snapshot = &mut inventory.snapshot;
     let around = Surroundings {
-        clouds: clouds::notices(snapshot, assumed),
+        clouds: assumed.notices(snapshot, policy),
         coverage: Coverage::new(snapshot, &inventory.subjects),
         namespaces: inventory.namespace_origins,
         quotas: inventory.quotas,
@@ -67,7 +55,7 @@ pub fn all(mut inventory: Inventory, policy: &Policy, assumed: &Assumptions) -> 
         if let Some(sample) = Sample::running(snapshot, policy, &subject) {
             return workload::forecast(&sample, &around);
         }
-        template::with_pod(&subject, snapshot, &around, |sample| {
+        template_pod::with(&subject, snapshot, policy, assumed, |sample| {
             workload::forecast(sample, &around)
         })
     };

@@ -6,7 +6,7 @@ use super::{result::Finding, sample::Sample};
 use crate::{
     api::Strategy,
     planner::{self, Choice},
-    scheduling::{Closing, Cluster, Move, Room, clings_to_its_node},
+    scheduling::{Cluster, DrainingNodes, Move, Room, has_affinity_to_own_node},
     snapshot::Pod,
 };
 
@@ -20,7 +20,7 @@ fn for_any_node<T>(
     let placed = sample.running.iter().filter(|_| cluster.has_nodes());
     placed.copied().find_map(|pod| {
         let node = pod.node.as_deref().filter(|node| seen.insert(*node))?;
-        let (closing, old_pods) = (&Closing::from_iter([node]), &sample.pods_beside(pod));
+        let (closing, old_pods) = (&DrainingNodes::from_iter([node]), &sample.pods_beside(pod));
         ask(
             Move {
                 cluster,
@@ -38,7 +38,7 @@ pub fn old_pod_in_the_way(sample: &Sample, cluster: &Cluster) -> Option<Finding>
             Some(moving.would_keep_pending(pod)?.to_string())
         })?
     } else {
-        clings_to_its_node(sample.snapshot, sample.pod).then(|| "its pod affinity".into())?
+        has_affinity_to_own_node(sample.snapshot, sample.pod).then(|| "its pod affinity".into())?
     };
     let message = format!(
         "{obstacle} leaves room for a replacement only once the old pod is gone, so the surge is given up; make the \

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
-use crate::api::Strategy;
+use crate::{api::Strategy, timing};
 
 /// The code of each finding.
 pub const CODES: [&str; 24] = [
@@ -53,7 +53,7 @@ pub struct Forecast {
     pub reason: String,
     pub settings: Vec<Setting>,
     pub start_up: Option<StartUp>,
-    /// It survives with a start-up of less than this many seconds.
+    /// It survives with a start-up of up to this many seconds.
     pub longest_start_up: Option<u64>,
     pub time_left: Vec<TimeLeft>,
     pub findings: Vec<Finding>,
@@ -107,11 +107,24 @@ impl Outcome {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct StartUp {
     pub seconds: u64,
-    /// Otherwise it is the least that its probes and `minReadySeconds` allow.
     pub measured: bool,
+    /// By `predrain.dev/start-up`. With neither, `seconds` is the least that its probes and `minReadySeconds` allow.
+    pub stated: bool,
 }
 
-/// How long a cloud's spot notice lets a pod wait for its replacement.
+impl StartUp {
+    /// `None` if nothing at all is known.
+    pub(super) fn shown(start_up: timing::StartUp) -> Option<Self> {
+        let seconds = start_up.at_least().as_secs();
+        (start_up.known().is_some() || seconds > 0).then_some(Self {
+            seconds,
+            measured: matches!(start_up, timing::StartUp::Measured(_)),
+            stated: matches!(start_up, timing::StartUp::Stated(_)),
+        })
+    }
+}
+
+/// The longest start-up that is in time under a cloud's spot notice.
 #[derive(Debug, Serialize)]
 pub struct TimeLeft {
     pub cloud: &'static str,

@@ -6,16 +6,16 @@ use super::{result::Finding, sample::Sample};
 use crate::{
     api::settings::Treatment,
     policy::Policy,
-    scheduling::{Closing, Cluster, Prospect, Vacancies},
+    scheduling::{Cluster, DrainingNodes, Fit, FitChecker},
     snapshot::{Pod, Snapshot, Uid},
 };
 
 /// The pods whose replacements would not have a place at once.
-pub struct Shortages(HashMap<Uid, Prospect>);
+pub struct Shortages(HashMap<Uid, Fit>);
 
 impl Shortages {
     pub fn new(snapshot: &Snapshot, cluster: &Cluster, policy: &Policy) -> Self {
-        let (mut vacancies, mut shortages) = (Vacancies::new(cluster), HashMap::new());
+        let (mut fit_checker, mut shortages) = (FitChecker::new(cluster), HashMap::new());
         for node in snapshot.nodes.iter() {
             let (mut opted_in, mut others) = (Vec::new(), Vec::new());
             for pod in snapshot
@@ -30,17 +30,17 @@ impl Shortages {
                 }
             }
             // Replacements get their places first. Each of the others is told how it would fare if it opted in alone.
-            let closing = Closing::from_iter([node.name()]);
+            let closing = DrainingNodes::from_iter([node.name()]);
             for pods in others.chunks(1).chain([&opted_in[..]]) {
-                let prospects = pods.iter().zip(vacancies.prospects(&closing, pods));
-                let short = prospects.filter(|it| it.1 != Prospect::Room(Duration::ZERO));
-                shortages.extend(short.map(|(pod, prospect)| (pod.meta.uid.clone(), prospect)));
+                let fits = pods.iter().zip(fit_checker.fits(&closing, pods));
+                let short = fits.filter(|it| it.1 != Fit::Room(Duration::ZERO));
+                shortages.extend(short.map(|(pod, fit)| (pod.meta.uid.clone(), fit)));
             }
         }
         Self(shortages)
     }
 
-    fn of<'s>(&'s self, sample: &'s Sample) -> impl Iterator<Item = (&'s Pod, &'s Prospect)> {
+    fn of<'s>(&'s self, sample: &'s Sample) -> impl Iterator<Item = (&'s Pod, &'s Fit)> {
         sample
             .running
             .iter()
@@ -49,18 +49,18 @@ impl Shortages {
 
     /// The longest that a replacement waits for placeholders to give way.
     pub fn wait(&self, sample: &Sample) -> Duration {
-        let waits = self.of(sample).filter_map(|(_, prospect)| match prospect {
-            Prospect::Room(wait) => Some(*wait),
+        let waits = self.of(sample).filter_map(|(_, fit)| match fit {
+            Fit::Room(wait) => Some(*wait),
             _ => None,
         });
         waits.max().unwrap_or_default()
     }
 
     pub fn finding(&self, sample: &Sample, policy: &Policy) -> Option<Finding> {
-        let message = self.of(sample).find_map(|(pod, prospect)| {
-            let if_alone = match prospect {
-                Prospect::NoRoom {
-                    needs_own_place: true,
+        let message = self.of(sample).find_map(|(pod, fit)| {
+            let if_alone = match fit {
+                Fit::NoRoom {
+                    own_node_is_full: true,
                     ..
                 } => ", and a pod that is evicted without a cordon goes without one",
                 _ => "",
@@ -68,7 +68,7 @@ impl Shortages {
             Some(format!(
                 "if {} goes, {}{if_alone}",
                 pod.node.as_ref()?,
-                prospect.shortage()?
+                fit.shortage()?
             ))
         })?;
         let remedy = if policy.headroom.enabled {

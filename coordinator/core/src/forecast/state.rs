@@ -4,7 +4,7 @@ use super::{result::Finding, sample::Sample};
 
 /// For a workload that could be surged.
 pub fn data_in_pod(sample: &Sample) -> Option<Finding> {
-    let store = sample.pod.manners.store()?;
+    let store = sample.pod.lifecycle.store()?;
     let harm = match sample.pod.claims.is_empty() && !is_stateful_set(sample) {
         true => "with its data in the pod: a move loses the data, and a surge puts",
         false => "on a volume: a surge puts",
@@ -36,7 +36,7 @@ pub fn stateful_set_advice(sample: &Sample) -> Option<String> {
             steps.push("add a budget with maxUnavailable: 1, so that they leave one at a time");
         }
     }
-    if sample.pod.manners.store().is_none() {
+    if sample.pod.lifecycle.store().is_none() {
         steps.push("if any member can serve any request, set predrain.dev/surge: \"true\" and predrain.dev/strategy: scale");
     }
     let advice = steps.join("; ");

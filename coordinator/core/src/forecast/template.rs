@@ -1,19 +1,8 @@
-//! A pod to judge a workload by, where none is running: the one that Kubernetes would make from its template.
+//! A workload's pod template, kept small.
 
-use k8s_openapi::{
-    api::{
-        apps::v1::ReplicaSet,
-        core::v1::{Pod, PodTemplateSpec},
-    },
-    apimachinery::pkg::apis::meta::v1::OwnerReference,
-};
-use kube_core::{ObjectMeta, ResourceExt};
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 
-use super::{inventory::Subject, sample::Sample, workload::Surroundings};
-use crate::{
-    injection::{self, Injection},
-    snapshot::{HASH_LABELS, Resources, Snapshot, Workload},
-};
+use crate::snapshot::Resources;
 
 /// As JSON, without its bulkiest fields. As a struct it would take ten times the memory.
 #[derive(Default)]
@@ -56,91 +45,12 @@ impl Template {
         sum
     }
 
-    fn pod(&self) -> Pod {
+    pub fn pod(&self) -> Pod {
         let template: PodTemplateSpec = serde_json::from_str(&self.0).unwrap_or_default();
         Pod {
             metadata: template.metadata.unwrap_or_default(),
             spec: template.spec,
             status: None,
         }
-    }
-}
-
-/// Makes the pod, as injection would leave it. The ReplicaSet that it would have is in the snapshot meanwhile.
-pub fn with_pod<T>(
-    subject: &Subject,
-    snapshot: &mut Snapshot,
-    around: &Surroundings,
-    judge: impl FnOnce(&Sample) -> T,
-) -> T {
-    let mut pod = subject.template.pod();
-    let workload = subject.workload.as_deref();
-    let set = workload
-        .filter(|it| matches!(it.kind(), "Deployment" | "Rollout"))
-        .map(|owner| {
-            let hash = HASH_LABELS[usize::from(owner.kind() == "Rollout")];
-            pod.labels_mut().insert(hash.into(), "template".into());
-            let set = ReplicaSet {
-                metadata: made_by(subject, Some(owner)),
-                ..ReplicaSet::default()
-            };
-            Workload {
-                replicas: 0,
-                ..set.into()
-            }
-        });
-    pod.metadata = ObjectMeta {
-        labels: pod.metadata.labels,
-        annotations: pod.metadata.annotations,
-        ..made_by(subject, set.as_ref().or(workload))
-    };
-    if let Some(set) = &set {
-        snapshot.table_for(set).overwrite(set.clone());
-    }
-
-    let mut row = pod.clone().into();
-    let settings = around.policy.settings_of(snapshot, &row);
-    let injection = match around.assumed.injection_is_off {
-        true => Injection::skipped("webhooks.injection.enabled is false"),
-        false => injection::inject(
-            &pod,
-            &settings,
-            &Default::default(),
-            Some(&Default::default()),
-        ),
-    };
-    if !injection.patch.is_empty() {
-        row = injection.apply(&pod).into();
-    }
-    let result = judge(&Sample {
-        injection_warnings: injection.warnings,
-        ..Sample::new(snapshot, around.policy, subject, &row)
-    });
-    if let Some(set) = &set {
-        snapshot.table_for(set).remove(&set.meta.key, &set.meta.uid);
-    }
-    result
-}
-
-fn made_by(subject: &Subject, owner: Option<&Workload>) -> ObjectMeta {
-    ObjectMeta {
-        // No real object has a colon in its name.
-        name: Some(format!("{}:{}", subject.kind, subject.key.name)),
-        namespace: Some(subject.key.namespace.to_string()),
-        uid: owner.map(|it| format!("{}:", it.meta.uid)),
-        owner_references: owner.map(|it| vec![controlled_by(it)]),
-        ..ObjectMeta::default()
-    }
-}
-
-fn controlled_by(owner: &Workload) -> OwnerReference {
-    let owner = owner.reference();
-    OwnerReference {
-        api_version: owner.api_version,
-        kind: owner.kind,
-        name: owner.name,
-        uid: owner.uid,
-        controller: Some(true),
-        block_owner_deletion: None,
     }
 }

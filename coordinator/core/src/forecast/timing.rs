@@ -2,20 +2,25 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::{
-    clouds::Notice,
+    assumptions::Notice,
     result::{Finding, StartUp, TimeLeft},
     sample::Sample,
 };
-use crate::{api::settings::Settings, planner, snapshot::Pod, time::Moment};
+use crate::{
+    api::settings::Settings,
+    snapshot::Pod,
+    timing::{self, Cloud, TIME_TO_STOP, longest_start_up, shortfall, wait_under},
+};
+
+const ON_AZURE: &str =
+    "Azure gives its full 30 s, which is no minimum: a machine often goes in under 10 s";
 
 #[derive(Default)]
 pub struct Timing {
     pub start_up: Option<StartUp>,
     pub time_left: Vec<TimeLeft>,
-    /// A start-up of less than this many seconds is in time.
+    /// In seconds.
     pub longest_start_up: u64,
     pub findings: Vec<Finding>,
     /// What has to hold for it to be in time.
@@ -25,48 +30,54 @@ pub struct Timing {
 impl Timing {
     /// `for_room` is how long a replacement may wait for its place.
     pub fn new(sample: &Sample, notices: &[Notice], for_room: Duration) -> Self {
-        let (settings, start_up, for_room) =
-            (&sample.settings, start_up(sample), for_room.as_secs());
-        let needs = start_up.map_or(0, |it| it.seconds).saturating_add(for_room);
-        let opening = match (needs, for_room) {
+        let settings = &sample.settings;
+        let start_up = timing::StartUp::of(sample.snapshot, sample.pod, settings);
+        let needs = start_up.at_least().saturating_add(for_room);
+        let bound = start_up.known().map_or("at least ", |_| "");
+        let opening = match (needs.as_secs(), for_room.as_secs()) {
             (0, _) => String::new(),
-            (_, 0) => format!("needs {needs} s; "),
-            _ => format!("needs {needs} s, of which up to {for_room} s for placeholders to stop; "),
+            (needs, 0) => format!("needs {bound}{needs} s; "),
+            (needs, for_room) => format!(
+                "needs {bound}{needs} s, of which up to {for_room} s for placeholders to stop; "
+            ),
         };
-        let timeout = settings.timeout().as_secs();
-        let (mut time_left, mut shortfalls, mut provisos, mut least) =
+        let timeout = settings.timeout();
+        let (mut time_left, mut shortfalls, mut provisos, mut shortest_wait) =
             (Vec::new(), Vec::new(), Vec::new(), timeout);
         for notice in notices {
-            let left = |pod: &&Pod| until_cut_off(pod, settings, notice.length);
-            let pod = sample.pods().min_by_key(left).unwrap_or(sample.pod);
-            let (cloud, seconds) = (notice.cloud.name(), left(&pod));
+            let wait_of = |pod: &&Pod| wait_under(pod, settings, notice.length);
+            let pod = sample.pods().min_by_key(wait_of).unwrap_or(sample.pod);
+            let (cloud, wait) = (notice.cloud.name(), wait_of(&pod));
+            let seconds = longest_start_up(wait).as_secs();
             time_left.push(TimeLeft { cloud, seconds });
             if !notice.counts {
                 continue;
             }
-            least = least.min(seconds);
-            provisos.extend(notice.cloud.proviso().map(String::from));
-            // Times are in whole seconds, so a tie may be a miss.
-            if needs >= seconds {
+            shortest_wait = shortest_wait.min(wait);
+            provisos.extend((notice.cloud == Cloud::Azure).then(|| ON_AZURE.into()));
+            if !shortfall(needs, wait).is_zero() {
                 let remedy = remedy(pod, settings, notice.length, needs);
                 shortfalls.push(format!("{opening}{cloud} leaves {seconds} s: {remedy}"));
             }
         }
-        if needs >= timeout {
+        if !shortfall(needs, timeout).is_zero() {
+            let seconds = longest_start_up(timeout).as_secs();
             shortfalls.push(format!(
-                "{opening}its predrain.dev/timeout ends the wait after {timeout} s"
+                "{opening}its predrain.dev/timeout leaves {seconds} s"
             ));
         }
-        let longest_start_up = least.saturating_sub(for_room);
-        if start_up.is_none_or(|it| !it.measured) {
-            provisos.insert(0, format!("it starts in less than {longest_start_up} s"));
+        let longest_start_up = longest_start_up(shortest_wait)
+            .saturating_sub(for_room)
+            .as_secs();
+        if start_up.known().is_none() {
+            provisos.insert(0, format!("it starts within {longest_start_up} s"));
         }
         let findings = shortfalls
             .into_iter()
             .map(|it| Finding::advice("too-little-time", it));
         let findings = findings.chain(shutdown_too_short(sample)).collect();
         Self {
-            start_up,
+            start_up: StartUp::shown(start_up),
             time_left,
             longest_start_up,
             findings,
@@ -75,30 +86,21 @@ impl Timing {
     }
 }
 
-fn start_up(sample: &Sample) -> Option<StartUp> {
-    let seen = planner::start_up_on_node(sample.running.iter().copied());
-    let min_ready = sample.subject.workload.as_ref().map(|it| it.min_ready);
-    let until_ready = seen.map_or(sample.pod.manners.probe_delay.into(), |it| it.as_secs());
-    let seconds = until_ready + min_ready.unwrap_or_default().as_secs();
-    let measured = seen.is_some();
-    (measured || seconds > 0).then_some(StartUp { seconds, measured })
-}
-
-fn remedy(pod: &Pod, settings: &Settings, notice: Duration, needs: u64) -> String {
+fn remedy(pod: &Pod, settings: &Settings, notice: Duration, needs: Duration) -> String {
     let would_do = |shutdown_time| {
         let settings = Settings {
             shutdown_time: Some(shutdown_time),
             ..settings.clone()
         };
-        needs < until_cut_off(pod, &settings, notice)
+        shortfall(needs, wait_under(pod, &settings, notice)).is_zero()
     };
     let sleep = pod.pre_stop_sleep;
-    if would_do(sleep.saturating_add(planner::TIME_TO_STOP)) {
-        let kept = planner::reserve(pod, settings, notice).as_secs();
+    if would_do(sleep.saturating_add(TIME_TO_STOP)) {
+        let kept = timing::reserve(pod, settings, notice).as_secs();
         format!(
             "{kept} s are kept for its shutdown; if it stops sooner, set predrain.dev/shutdown-time"
         )
-    } else if would_do(planner::TIME_TO_STOP) {
+    } else if would_do(TIME_TO_STOP) {
         format!(
             "its preStop sleep takes {} s of the notice; shorten that, or predrain.dev/settle",
             sleep.as_secs()
@@ -115,20 +117,14 @@ fn shutdown_too_short(sample: &Sample) -> Option<Finding> {
         sample.settings.shutdown_time?,
         sample.pods().map(|it| it.pre_stop_sleep).max()?,
     );
-    let needed = sleep.saturating_add(planner::TIME_TO_STOP);
+    let needed = sleep.saturating_add(TIME_TO_STOP);
     let message = format!(
         "its predrain.dev/shutdown-time of {} s does not cover its preStop sleep of {} s and {} s to stop, so the \
          node can go first; make it at least {} s",
         stated.as_secs(),
         sleep.as_secs(),
-        planner::TIME_TO_STOP.as_secs(),
+        TIME_TO_STOP.as_secs(),
         needed.as_secs()
     );
     (!sleep.is_zero() && stated < needed).then(|| Finding::advice("shutdown-too-short", message))
-}
-
-fn until_cut_off(pod: &Pod, settings: &Settings, notice: Duration) -> u64 {
-    let start = Timestamp::UNIX_EPOCH;
-    let cut_off = planner::cut_off(pod, settings, start, start.plus(notice));
-    cut_off.after(start).as_secs()
 }

@@ -1,14 +1,17 @@
 //! What would lose requests although the surge works.
 
-use super::{Assumptions, clouds::Cloud, result::Finding, sample::Sample};
-use crate::snapshot::{Pod, PreStop};
+use super::{Assumptions, result::Finding, sample::Sample};
+use crate::{
+    snapshot::{Pod, PreStop},
+    timing::Cloud,
+};
 
 const WHY: &str = "requests still arrive just after SIGTERM";
 
 pub fn findings(sample: &Sample) -> impl Iterator<Item = Finding> {
     let message =
         "add a readiness probe: without one, a replacement counts as Ready before it can serve";
-    let is_unchecked = !sample.pod.manners.checks_readiness;
+    let is_unchecked = !sample.pod.lifecycle.checks_readiness;
     let no_probe = is_unchecked.then(|| Finding::advice("no-readiness-probe", message));
     no_probe.into_iter().chain(pre_stop(sample))
 }
@@ -36,7 +39,7 @@ fn pre_stop(sample: &Sample) -> Option<Finding> {
     // The kubelet runs no hook without a grace period.
     let of = |pod: &Pod| match pod.grace.is_zero() {
         true => PreStop::Missing,
-        false => pod.manners.pre_stop,
+        false => pod.lifecycle.pre_stop,
     };
     let weakest = sample.pods().min_by_key(|pod| of(pod))?;
     let (settings, warning) = (&sample.settings, sample.injection_warnings.first());
@@ -48,7 +51,7 @@ fn pre_stop(sample: &Sample) -> Option<Finding> {
             );
             return Some(Finding::advice("pre-stop-unknown", message));
         }
-        _ if weakest.manners.pre_stop != PreStop::Missing => {
+        _ if weakest.lifecycle.pre_stop != PreStop::Missing => {
             format!("its grace period of 0 s leaves its preStop hook no time: {WHY}")
         }
         (_, None, _) => format!(

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Assumptions, annotations, boost,
+    Assumptions, annotations,
+    assumptions::Notice,
+    boost,
     budgets::{self, Coverage},
-    clouds::{self, Notice},
-    inventory::Origin,
-    placement,
-    quota::{self, Quota},
+    inventory::{Origin, Quota},
+    placement, quota,
     result::{Finding, Forecast, Outcome, Setting},
     room::Shortages,
     sample::Sample,
@@ -45,7 +45,7 @@ impl<'a> Surroundings<'a> {
             assumed,
             shortages: Shortages::new(snapshot, &cluster, policy),
             cluster,
-            clouds: clouds::notices(snapshot, assumed),
+            clouds: assumed.notices(snapshot, policy),
             coverage: Coverage::default(),
             namespaces: BTreeMap::new(),
             quotas: BTreeMap::new(),
@@ -114,7 +114,7 @@ fn without_interest(sample: &Sample, policy: &Policy) -> Option<(Outcome, &'stat
             Outcome::Evicted,
             "it is part of predrain, which sees to itself",
         ),
-        Treatment::Evict if pod.manners.only_pause => {
+        Treatment::Evict if pod.lifecycle.only_pause => {
             (Outcome::Evicted, "its pods are placeholders")
         }
         Treatment::Evict => return None,

@@ -45,7 +45,7 @@ pub struct Reservation {
     pub rules: Arc<Placement>,
     pub requests: Resources,
     /// The nodes that its pods are on, with their requests there.
-    pub homes: BTreeMap<Arc<str>, Resources>,
+    pub covered_nodes: BTreeMap<Arc<str>, Resources>,
     pub images: BTreeSet<Arc<str>>,
 }
 
@@ -148,7 +148,7 @@ impl<'a> Demand<'a> {
                 capacities[index] = own_capacity.clone();
             }
         }
-        self.reservations.retain(|it| !it.homes.is_empty());
+        self.reservations.retain(|it| !it.covered_nodes.is_empty());
         self.members.retain(|it| !it.is_empty());
     }
 
@@ -156,7 +156,7 @@ impl<'a> Demand<'a> {
         let (options, node_name) = (&policy.headroom, &member.node.meta.key.name);
         let reservation = &self.reservations[index];
         let mut on_node = reservation
-            .homes
+            .covered_nodes
             .get(node_name)
             .cloned()
             .unwrap_or_default();
@@ -175,7 +175,7 @@ impl<'a> Demand<'a> {
         }
         let reservation = &mut self.reservations[index];
         reservation.requests = requests;
-        reservation.homes.insert(node_name.clone(), on_node);
+        reservation.covered_nodes.insert(node_name.clone(), on_node);
         for image in member.pod.containers.images().filter(|_| options.pre_pull) {
             reservation.images.insert(image.clone());
             if reservation.images.len() > MOST_IMAGES {
@@ -197,7 +197,7 @@ impl Reservation {
             id: hash[..4].iter().map(|it| format!("{it:02x}")).collect(),
             rules: rules.clone(),
             requests: Resources::default(),
-            homes: BTreeMap::new(),
+            covered_nodes: BTreeMap::new(),
             images: BTreeSet::new(),
         }
     }

@@ -16,7 +16,7 @@ use crate::{
 const SLACK_DIVISOR: i64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Misfit {
+pub enum Mismatch {
     /// It holds nothing that a replacement could use.
     Useless,
     TooSmall,
@@ -24,57 +24,57 @@ pub enum Misfit {
     Unneeded,
 }
 
-pub struct Holdings<'a> {
+pub struct PlaceholderSets<'a> {
     /// In the order of the reservations.
-    pub all: Vec<Holding<'a>>,
+    pub all: Vec<PlaceholderSet<'a>>,
     /// The placeholders that match no reservation.
-    pub strays: Vec<(&'a Pod, Misfit)>,
+    pub unmatched: Vec<(&'a Pod, Mismatch)>,
 }
 
-pub struct Holding<'a> {
+pub struct PlaceholderSet<'a> {
     pub reservation: &'a Reservation,
     /// At most one per node. Those on nodes without covered pods come first, then the oldest.
     pub placed: Vec<(&'a Pod, &'a Node)>,
     pub pending: Vec<&'a Pod>,
 }
 
-impl<'a> Holdings<'a> {
+impl<'a> PlaceholderSets<'a> {
     pub fn new(snapshot: &'a Snapshot, policy: &Policy, reservations: &'a [Reservation]) -> Self {
-        let empty = |reservation| Holding {
+        let empty = |reservation| PlaceholderSet {
             reservation,
             placed: Vec::new(),
             pending: Vec::new(),
         };
-        let mut holdings = Self {
+        let mut sets = Self {
             all: reservations.iter().map(empty).collect(),
-            strays: Vec::new(),
+            unmatched: Vec::new(),
         };
         let mut placeholders = own_pods(snapshot, policy, Role::Placeholder);
         // Largest first, so that the larger of two on one node is kept.
         placeholders.sort_by(|a, b| b.requests.cmp(&a.requests));
         for pod in placeholders {
-            if let Err(misfit) = holdings.assign(snapshot, pod) {
-                holdings.strays.push((pod, misfit));
+            if let Err(mismatch) = sets.assign(snapshot, pod) {
+                sets.unmatched.push((pod, mismatch));
             }
         }
-        for holding in &mut holdings.all {
+        for holding in &mut sets.all {
             let reservation = holding.reservation;
             holding.placed.sort_by_key(|(pod, node)| {
-                let has_covered_pods = reservation.homes.contains_key(node.name());
+                let has_covered_pods = reservation.covered_nodes.contains_key(node.name());
                 (has_covered_pods, pod.meta.created, &pod.meta.key)
             });
         }
-        holdings
+        sets
     }
 
-    fn assign(&mut self, snapshot: &'a Snapshot, pod: &'a Pod) -> Result<(), Misfit> {
+    fn assign(&mut self, snapshot: &'a Snapshot, pod: &'a Pod) -> Result<(), Mismatch> {
         if pod.state == PodState::Finished {
-            return Err(Misfit::Useless);
+            return Err(Mismatch::Useless);
         }
-        let has_its_id = |it: &Holding| Some(&*it.reservation.id) == reservation_id(pod);
+        let has_its_id = |it: &PlaceholderSet| Some(&*it.reservation.id) == reservation_id(pod);
         let own = self.all.iter().position(has_its_id);
         if pod.node.is_none() {
-            let holding = &mut self.all[own.ok_or(Misfit::Useless)?];
+            let holding = &mut self.all[own.ok_or(Mismatch::Useless)?];
             holding.pending.push(pod);
             return Ok(());
         }
@@ -82,35 +82,35 @@ impl<'a> Holdings<'a> {
         let node = snapshot
             .node_of(pod)
             .filter(is_open)
-            .ok_or(Misfit::Useless)?;
-        let suits = |it: &Holding| may_run_on(node, &it.reservation.rules);
-        let is_free = |it: &Holding| {
+            .ok_or(Mismatch::Useless)?;
+        let suits = |it: &PlaceholderSet| may_run_on(node, &it.reservation.rules);
+        let is_free = |it: &PlaceholderSet| {
             it.placed
                 .iter()
                 .all(|(_, taken)| taken.name() != node.name())
         };
         // A reservation's id changes with its selector, so let it adopt placeholders whose id is gone.
         let successor = || self.all.iter().position(|it| suits(it) && is_free(it));
-        let holding = own.or_else(successor).ok_or(Misfit::Unneeded)?;
+        let holding = own.or_else(successor).ok_or(Mismatch::Unneeded)?;
         let holding = &mut self.all[holding];
         if !suits(holding) || !is_free(holding) {
-            return Err(Misfit::Useless);
+            return Err(Mismatch::Useless);
         }
         holding.placed.push((pod, node));
         Ok(())
     }
 }
 
-impl Holding<'_> {
-    pub fn misfit(&self, pod: &Pod) -> Option<Misfit> {
+impl PlaceholderSet<'_> {
+    pub fn mismatch(&self, pod: &Pod) -> Option<Mismatch> {
         let (wanted, held) = (&self.reservation.requests, pod.requests.without("pods"));
         let has_slack = |(name, amount): (&str, i64)| {
             amount - wanted.get(name) > wanted.get(name) / SLACK_DIVISOR
         };
         if !wanted.fits(&held) {
-            return Some(Misfit::TooSmall);
+            return Some(Mismatch::TooSmall);
         }
-        held.iter().any(has_slack).then_some(Misfit::TooLarge)
+        held.iter().any(has_slack).then_some(Mismatch::TooLarge)
     }
 
     /// How many copies it takes to survive losing any `nodes` nodes, given the nodes that hold one now. A copy is lost
@@ -122,7 +122,7 @@ impl Holding<'_> {
         holders: impl Iterator<Item = &'n Node>,
     ) -> usize {
         let (shared, unshared): (Vec<_>, Vec<_>) =
-            holders.partition(|it| self.reservation.homes.contains_key(it.name()));
+            holders.partition(|it| self.reservation.covered_nodes.contains_key(it.name()));
         match unshared.len() >= nodes {
             true => nodes,
             false => nodes + shared.len().min(nodes),
@@ -144,10 +144,10 @@ impl Holding<'_> {
     }
 
     /// The nodes whose covered pods request the most, which are the worst places for a copy.
-    pub fn fullest_homes(&self, most: usize) -> BTreeSet<&str> {
-        let mut homes: Vec<_> = self.reservation.homes.iter().collect();
-        homes.sort_by(|a, b| b.1.cmp(a.1));
-        homes
+    pub fn fullest_covered_nodes(&self, most: usize) -> BTreeSet<&str> {
+        let mut covered_nodes: Vec<_> = self.reservation.covered_nodes.iter().collect();
+        covered_nodes.sort_by(|a, b| b.1.cmp(a.1));
+        covered_nodes
             .into_iter()
             .take(most)
             .map(|(name, _)| &**name)

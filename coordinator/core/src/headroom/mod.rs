@@ -17,12 +17,12 @@ use std::time::Duration;
 
 pub(crate) use self::{
     demand::{Demand, Reservation},
-    holding::{Holding, Holdings, Misfit},
-    pods::{image_puller, own_pods, placeholder, pulled_images},
+    holding::{Mismatch, PlaceholderSet, PlaceholderSets},
+    pods::{image_puller, placeholder, pulled_images},
 };
 pub use self::{
     gap::Gap,
-    pods::Role,
+    pods::{Role, own_pods},
     report::{Report, Uncovered, report},
 };
 use crate::snapshot::Snapshot;

@@ -7,12 +7,12 @@ use serde::Serialize;
 use super::{
     demand::{Demand, MOST_IMAGES, OptedInPod},
     gap::Gap,
-    holding::{Holding, Holdings},
+    holding::{PlaceholderSet, PlaceholderSets},
     pods::pulled_images,
 };
 use crate::{
     policy::Policy,
-    scheduling::{Closing, Cluster, Move},
+    scheduling::{Cluster, DrainingNodes, Move},
     snapshot::{Node, Pod, PodState, Resources, Snapshot},
 };
 
@@ -43,10 +43,10 @@ pub struct Uncovered {
 pub fn report(snapshot: &Snapshot, policy: &Policy) -> Option<Report> {
     let options = Some(&policy.headroom).filter(|it| it.enabled)?;
     let (demand, cluster) = (Demand::new(snapshot, policy), Cluster::new(snapshot));
-    let holdings = Holdings::new(snapshot, policy, &demand.reservations);
+    let sets = PlaceholderSets::new(snapshot, policy, &demand.reservations);
     let mut report = Report::default();
-    let placed = holdings.all.iter().flat_map(|it| &it.placed).map(|it| it.0);
-    for pod in placed.chain(holdings.strays.iter().map(|it| it.0)) {
+    let placed = sets.all.iter().flat_map(|it| &it.placed).map(|it| it.0);
+    for pod in placed.chain(sets.unmatched.iter().map(|it| it.0)) {
         if let Some(node) = pod.node.as_deref().filter(|_| pod.is_active()) {
             report.held.add(&pod.requests.without("pods"));
             report.nodes.push(node.into());
@@ -65,7 +65,7 @@ pub fn report(snapshot: &Snapshot, policy: &Policy) -> Option<Report> {
     for (member, gap) in &demand.excluded {
         workloads.insert(key(member), Some(gap.with_message(None)));
     }
-    for (holding, members) in holdings.all.iter().zip(&demand.members) {
+    for (holding, members) in sets.all.iter().zip(&demand.members) {
         let copies = holding.copies_needed(options.nodes, holding.placed.iter().map(|it| it.1));
         report
             .wanted
@@ -117,7 +117,7 @@ pub fn report(snapshot: &Snapshot, policy: &Policy) -> Option<Report> {
 struct Coverage<'a> {
     policy: &'a Policy,
     cluster: &'a Cluster<'a>,
-    holding: &'a Holding<'a>,
+    holding: &'a PlaceholderSet<'a>,
     /// The images pulled for each scheduled placeholder.
     pulled: Vec<BTreeSet<&'a str>>,
     /// How many more pods `maxPods` allows on each placeholder's node once it is preempted, which frees only one slot.
@@ -130,7 +130,7 @@ impl Coverage<'_> {
     fn gap(&self, OptedInPod { pod, node, .. }: OptedInPod) -> Option<(Gap, String)> {
         let options = &self.policy.headroom;
         let (reservation, placed) = (self.holding.reservation, &self.holding.placed);
-        let needs = reservation.homes.get(node.name())?;
+        let needs = reservation.covered_nodes.get(node.name())?;
         let mut usable: Vec<_> = placed.iter().zip(&self.pulled).collect();
         usable.retain(|((holder, _), _)| needs.fits(&holder.requests));
         let needed = self
@@ -192,7 +192,7 @@ impl Coverage<'_> {
     fn rule_against(&self, pod: &Pod, host: &Node) -> Option<String> {
         let moving = Move {
             cluster: self.cluster,
-            closing: &Closing::from_iter(pod.node.as_deref()),
+            closing: &DrainingNodes::from_iter(pod.node.as_deref()),
             old_pods: &[pod],
         };
         let rule = moving.rule_against(pod, host)?;

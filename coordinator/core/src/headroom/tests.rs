@@ -225,17 +225,17 @@ proptest! {
 
     #[test]
     fn it_says_covered_only_if_any_nodes_can_go(
-        homes in vec(0..6usize, 1..5),
+        covered_nodes in vec(0..6usize, 1..5),
         holders in proptest::collection::btree_set(0..6usize, 0..6),
         nodes in 1..4u32,
     ) {
         let mut cluster = Cluster::of([("web", 64, 64); 6]);
         cluster.policy.headroom.nodes = nodes as usize;
-        homes.iter().for_each(|node| cluster.add(*node, json!({"cpu": "1"}), json!({})));
+        covered_nodes.iter().for_each(|node| cluster.add(*node, json!({"cpu": "1"}), json!({})));
         holders.iter().for_each(|node| cluster.hold_on(*node));
         let survives = |lost: u32| {
             let is_lost = |node: &usize| lost & (1 << node) != 0;
-            let homeless = (0..6).filter(|it| is_lost(it) && homes.contains(it)).count();
+            let homeless = (0..6).filter(|it| is_lost(it) && covered_nodes.contains(it)).count();
             homeless <= holders.iter().filter(|it| !is_lost(it)).count()
         };
         let is_safe = (0..64u32).filter(|it| it.count_ones() == nodes).all(survives);

@@ -230,7 +230,7 @@ fn settle_auto_reserves_as_much_of_a_notice_as_its_floor_would() {
                 "spec": {"terminationGracePeriodSeconds": grace},
             })));
             let pod = from_value::<Pod>(pod).unwrap().into();
-            crate::planner::reserve(&pod, &Settings::default(), Duration::from_secs(notice))
+            crate::timing::reserve(&pod, &Settings::default(), Duration::from_secs(notice))
         };
         assert_eq!(
             reserve("auto"),

@@ -128,7 +128,7 @@ fn is_stalled(interruption: &Interruption, stall_timeout: Duration, now: Timesta
 }
 
 /// The answer to record for a response, when AWS will then end the instance, and why the heartbeats stop if they do.
-pub fn outlook(
+pub fn answer_to_record(
     interruption: &Interruption,
     response: Response,
     timeouts: Option<Timeouts>,
@@ -158,14 +158,14 @@ pub fn outlook(
 
 /// With `for_agents`, this includes a lifecycle state that an agent read from the metadata service.
 pub fn awaits_an_answer(interruption: &Interruption, for_agents: bool) -> bool {
-    let seen_by_an_agent = Source::AwsLifecycleState.gave(interruption);
+    let seen_by_an_agent = Source::AwsLifecycleState.is_source_of(interruption);
     (queued_action(interruption).is_some() || seen_by_an_agent && for_agents)
         && !matches!(answer(interruption), Some(COMPLETED | NOT_ANSWERED))
 }
 
 pub fn queued_action(interruption: &Interruption) -> Option<HookAction> {
     let action = serde_json::from_str(interruption.annotations().get(ACTION)?).ok();
-    action.filter(|_| Source::AwsLifecycleHook.gave(interruption))
+    action.filter(|_| Source::AwsLifecycleHook.is_source_of(interruption))
 }
 
 pub fn answer(interruption: &Interruption) -> Option<&str> {

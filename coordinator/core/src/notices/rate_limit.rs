@@ -17,12 +17,12 @@ pub struct RateLimit<K> {
 impl<K: Ord> RateLimit<K> {
     /// For a source's requests to the API server. No real event changes ten times within minutes. Put the cause in the
     /// key, so that noise about one cause cannot delay a more severe one.
-    pub fn for_storing() -> Self {
+    pub fn for_api_writes() -> Self {
         Self::new(10, Duration::from_secs(30))
     }
 
     /// For messages to people.
-    pub fn for_telling() -> Self {
+    pub fn for_notifications() -> Self {
         Self::new(3, Duration::from_mins(10))
     }
 
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_noisy_key_is_slowed_and_no_other() {
-        let mut rate_limit = RateLimit::for_telling();
+        let mut rate_limit = RateLimit::for_notifications();
         let turns: Vec<_> = (0..1300)
             .filter(|at| rate_limit.take("noisy", second(*at)))
             .collect();
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_key_that_has_rested_takes_no_memory() {
-        let mut rate_limit = RateLimit::for_storing();
+        let mut rate_limit = RateLimit::for_api_writes();
         (0..1000).for_each(|key| rate_limit.spend(key, second(key)));
         assert_eq!(rate_limit.full_at.len(), 30);
     }
@@ -100,7 +100,7 @@ mod tests {
 
         #[test]
         fn turns_are_bounded_and_the_next_is_never_far(pauses in prop::collection::vec(0..20i64, 1..200)) {
-            let (mut rate_limit, mut now, mut turns) = (RateLimit::for_storing(), 0, 0);
+            let (mut rate_limit, mut now, mut turns) = (RateLimit::for_api_writes(), 0, 0);
             for pause in pauses {
                 now += pause;
                 turns += i64::from(rate_limit.take((), second(now)));

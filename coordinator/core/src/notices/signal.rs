@@ -35,7 +35,7 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn gave(self, interruption: &Interruption) -> bool {
+    pub fn is_source_of(self, interruption: &Interruption) -> bool {
         interruption.spec.source.as_deref() == Some(self.name())
     }
 
@@ -116,7 +116,7 @@ impl Signal {
     }
 
     /// The rebalance recommendation in an EC2 instance's metadata.
-    pub fn standing_hint() -> Self {
+    pub fn rebalance_recommendation() -> Self {
         Self::new(
             Source::AwsRebalance,
             REBALANCE_EVENT_ID,
@@ -159,7 +159,7 @@ impl Reading {
         });
     }
 
-    pub fn gravest_cause(&self) -> Option<Cause> {
+    pub fn most_severe_cause(&self) -> Option<Cause> {
         self.signals.iter().map(|signal| signal.cause).min()
     }
 

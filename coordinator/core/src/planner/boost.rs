@@ -21,7 +21,6 @@ use crate::{
         marks::{BoostMark, RaisedLimit},
         settings::Boost,
     },
-    parallel,
     policy::Policy,
     quantity,
     snapshot::{Container, Pod, Tag},
@@ -36,10 +35,8 @@ pub fn plan(view: &View, departures: &Departures, plan: &mut Plan) {
             || view.reached(pod.meta.created.plus(view.policy.limits.surge_age.0))
     };
     let moves = LazyCell::new(|| Moves::new(view, departures));
-    let candidates = Vec::from_iter(successors::candidates(view));
-    let with_boost = |&pod| Some((pod, view.policy.settings_of(view.snapshot, pod).boost?));
-    let wanting = parallel::map(view.snapshot, &candidates, with_boost);
-    for (pod, boost) in wanting.into_iter().flatten() {
+    let with_boost = |pod| Some((pod, view.policy.settings_of(view.snapshot, pod).boost?));
+    for (pod, boost) in successors::candidates(view).filter_map(with_boost) {
         let Some(successor) = moves.successor(view, pod) else {
             continue;
         };
@@ -104,7 +101,7 @@ pub fn raised_limits(policy: &Policy, pod: &Pod, boost: Boost) -> Result<BoostMa
     }
 }
 
-/// The limits that are at `step`'s first value, each with its second. Any other value is someone else's, and stays.
+/// `step` gives a limit's expected value and its new one. A limit that someone else has changed is left alone.
 fn limits_to_set(pod: &Pod, step: fn(&RaisedLimit) -> (i64, i64)) -> BTreeMap<String, i64> {
     let due = pod.boost_mark().into_iter().filter_map(|(name, raised)| {
         let (before, after) = step(&raised);

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, Taint};
 use kube_core::Status;
-use predrain_sidecar::protocol::Notice;
 
 use super::{event::Event, hook::HookCall};
 use crate::{
@@ -84,10 +83,10 @@ pub enum Request {
         /// Adds or removes the label. `None` leaves it.
         exclude_from_load_balancers: Option<bool>,
     },
-    /// `None` tells the pod that the notice is cancelled.
-    Tell {
-        notice: Option<Notice>,
-        forget_hook: bool,
+    /// Sets a pod's annotations, by key. `None` removes one.
+    Annotate {
+        step: Step,
+        annotations: BTreeMap<String, Option<String>>,
     },
     CallHook(HookCall),
     /// Creates the record, or replaces the version that it names.
@@ -115,20 +114,15 @@ pub enum Request {
         to: Box<Detachment>,
         surge: Option<Uid>,
     },
-    MarkSurplus(bool),
-    /// `None` removes the mark.
-    MarkRecount(Option<String>),
     /// On a ReplicaSet. `None` removes the mark.
     MarkRetry(Option<String>),
-    /// Other drainers' annotations and the record of them, by key. `None` removes one.
-    Lend(BTreeMap<String, Option<String>>),
     /// `None` removes the mark.
     MarkBoost(Option<BoostMark>),
     /// The CPU limits to set, in thousandths, by container.
     Resize(BTreeMap<String, i64>),
-    /// Also for the pod that pulls images to a placeholder's node, as is the deletion.
+    /// This and the deletion also serve the pods that pull images.
     CreatePlaceholder(Box<Pod>),
-    MarkPulled(String),
+
     DeletePlaceholder,
     Evict(Option<Recheck>),
     DeletePod(Option<Recheck>),
@@ -146,7 +140,7 @@ pub struct Recheck {
     pub workload: Meta,
     pub kind: Arc<OwnerKind>,
     pub generation: i64,
-    /// With the leaving ones that still count.
+    /// Including the leaving pods that still count as available.
     pub ready_pods: Vec<Meta>,
     /// The pod itself, where it needs no replacement because it is not Ready.
     pub unready_pod: Option<Box<Meta>>,
@@ -186,7 +180,7 @@ impl Request {
     pub fn step(&self) -> Step {
         match self {
             Request::MarkNode { .. } => Step::MarkNode,
-            Request::Tell { .. } => Step::Tell,
+            Request::Annotate { step, .. } => *step,
             Request::CallHook(_) => Step::CallHook,
             Request::SaveSurge(_) => Step::SaveSurge,
             Request::DeleteSurge { .. } => Step::DeleteSurge,
@@ -194,14 +188,13 @@ impl Request {
             Request::ReleaseFields { .. } => Step::ReleaseFields,
             Request::Detach { .. } => Step::Detach,
             Request::Reattach { .. } => Step::Reattach,
-            Request::MarkSurplus(_) => Step::MarkSurplus,
-            Request::MarkRecount(_) => Step::MarkRecount,
+
             Request::MarkRetry(_) => Step::MarkRetry,
-            Request::Lend(_) => Step::Lend,
+
             Request::MarkBoost(_) => Step::MarkBoost,
             Request::Resize(_) => Step::Resize,
             Request::CreatePlaceholder(_) => Step::CreatePlaceholder,
-            Request::MarkPulled(_) => Step::MarkPulled,
+
             Request::DeletePlaceholder => Step::DeletePlaceholder,
             Request::Evict(_) => Step::Evict,
             Request::DeletePod(_) => Step::DeletePod,
@@ -235,6 +228,18 @@ impl Change {
             urgency,
             events: Vec::new(),
         }
+    }
+
+    pub fn annotate<K: Into<String>>(
+        pod: &Meta,
+        step: Step,
+        annotations: impl IntoIterator<Item = (K, Option<String>)>,
+    ) -> Self {
+        let annotations = annotations
+            .into_iter()
+            .map(|(key, value)| (key.into(), value))
+            .collect();
+        Self::new(pod, Request::Annotate { step, annotations })
     }
 
     /// At most one request with this identity is under way.

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 
 use super::{
     change::Step,
-    deadline,
     disruption::{Disruption, Disruptions},
     event::{Event, Reason},
     order::{Stage, stage},
@@ -15,9 +14,9 @@ use super::{
 };
 use crate::{
     api::settings::{OnDeadline, Settings, Treatment},
-    parallel,
     snapshot::{Node, Pod, PodState, Workload},
     time::Moment,
+    timing,
 };
 
 /// A pod that was Ready this shortly before a notice may well be so again.
@@ -32,7 +31,7 @@ pub struct Departure<'a> {
     pub disruption: Disruption<'a>,
     pub settings: Settings,
     pub treatment: Treatment,
-    /// It came to the node in spite of the drain. Evicting it would only bring the next one.
+    /// It was scheduled to the node during the drain, so its successor would be too. It is not evicted.
     pub latecomer: bool,
     pub stage: Stage,
     /// It is told of the notice.
@@ -67,7 +66,7 @@ impl<'a> Departure<'a> {
         }?;
         let settings = view.policy.settings_of(view.snapshot, pod);
         let cut_off = disruption.deadline().map(|deadline| {
-            deadline::cut_off(
+            timing::cut_off(
                 pod,
                 &settings,
                 disruption.interruption.noticed_at(),
@@ -131,8 +130,8 @@ impl<'a> Departure<'a> {
         self.is_leaving() && self.treatment == Treatment::Evict && self.settings.surge.is_some()
     }
 
-    /// A stated timeout bounds every wait that can be bounded. The default one is for pods that opted in, so that a log
-    /// shipper still outlasts the apps.
+    /// Whether its timeout overrides the drain order. The default timeout does so only for pods that opted in, so that a
+    /// log shipper still outlasts the apps.
     pub fn goes_out_of_turn(&self) -> bool {
         self.overdue == Some(Overdue::Timeout)
             && (self.settings.timeout.is_some() || self.wants_replacement())
@@ -164,17 +163,12 @@ impl<'a> Departures<'a> {
     pub fn new(view: &View<'a>, disruptions: &Disruptions<'a>) -> Self {
         let nodes = disruptions.concerned_nodes();
         let on_node = |node: &&Node| {
-            let pods = Vec::from_iter(view.snapshot.pods_on(node));
-            let mut departures = Vec::with_capacity(pods.len());
-            departures.extend(
-                pods.iter()
-                    .filter_map(|pod| Departure::of(view, disruptions, pod)),
-            );
-            departures
+            let pods = view.snapshot.pods_on(node);
+            Vec::from_iter(pods.filter_map(|pod| Departure::of(view, disruptions, pod)))
         };
         Self {
             places: nodes.iter().map(|it| it.name()).zip(0..).collect(),
-            nodes: parallel::map(view.snapshot, &nodes, on_node),
+            nodes: nodes.iter().map(on_node).collect(),
         }
     }
 

@@ -65,7 +65,7 @@ impl<'a> Disruption<'a> {
         };
         Self {
             cordon: first.cordon || second.cordon,
-            // A hint must not lend its evicting to an interruption that would let the pod go without a replacement.
+            // A hint evicts only replaced pods. Combined with another drainer's surge, it must not evict at the timeout.
             evict: first.evict || (second.evict && second.is_forced == first.is_forced),
             since: if second.surge && second.is_forced == first.is_forced {
                 first.since.min(second.since)

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    change::{Change, Request},
+    change::{Change, Step},
     departure::{Departure, Departures},
     plan::Plan,
     surge::Surges,
@@ -20,7 +20,7 @@ use crate::{
 
 const CLUSTER_AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 const KARPENTER_TAINT: &str = "karpenter.sh/disrupted";
-/// For so long at most, Karpenter waits for a predrain that has died. Half of it outlasts a change of leader.
+/// The longest that Karpenter waits if predrain dies. It is renewed halfway, which leaves time for a change of leader.
 const LEASE: Duration = Duration::from_secs(30);
 
 pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Plan) {
@@ -49,7 +49,7 @@ pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Pl
 
 type Annotation = (&'static str, String);
 
-/// It counts a marked pod as evicted and leaves it alone, until the pod or the mark is gone.
+/// The descheduler counts a marked pod as evicted and leaves it alone, until the pod or the mark is gone.
 /// <https://github.com/kubernetes-sigs/descheduler/blob/v0.36.0/pkg/descheduler/evictions/evictions.go>
 fn for_descheduler(departure: &Departure) -> Option<Annotation> {
     let pod = departure.pod;
@@ -59,7 +59,7 @@ fn for_descheduler(departure: &Departure) -> Option<Annotation> {
         .then(|| (EVICTION_IN_PROGRESS, MANAGER.into()))
 }
 
-/// It looks again 5 s after its taint, and gives up at a detached pod, or at a budget that a surge has closed for the moment.
+/// The autoscaler looks again 5 s after its taint, and gives up at a detached pod, or at a budget that a surge has closed for the moment.
 /// It had found the node fit to drain before the surge, and budgets still apply to its evictions.
 /// <https://github.com/kubernetes/autoscaler/blob/master/cluster-autoscaler/simulator/drainability/rules/rules.go>
 fn for_cluster_autoscaler(
@@ -80,7 +80,7 @@ fn for_cluster_autoscaler(
     is_needed.then(|| (SAFE_TO_EVICT, "true".into()))
 }
 
-/// It launches room for the pods of a node that it disrupts, and again for their pending replacements. It does not count a pod
+/// Karpenter launches room for the pods of a node that it disrupts, and again for their pending replacements. It does not count a pod
 /// with this annotation, nor evict it, so predrain does that. The value is a time from the pod's start, so it runs out by itself.
 /// <https://github.com/kubernetes-sigs/karpenter/blob/v1.14.0/pkg/utils/pdb/pdb.go>
 fn for_karpenter(view: &View, surges: &Surges, departure: &Departure) -> Option<Annotation> {
@@ -127,7 +127,7 @@ fn lend(pod: &Pod, annotations: Vec<Annotation>) -> Option<Change> {
     let writes = given_back
         .chain(lent)
         .chain([(marks::LENT.to_owned(), record)]);
-    Some(Change::new(&pod.meta, Request::Lend(writes.collect())))
+    Some(Change::annotate(&pod.meta, Step::Lend, writes))
 }
 
 #[cfg(test)]
@@ -135,6 +135,7 @@ mod tests {
     use proptest::{collection::vec, option, prelude::*, sample::subsequence};
 
     use super::*;
+    use crate::planner::Request;
 
     type Annotations = BTreeMap<String, String>;
 
@@ -146,7 +147,11 @@ mod tests {
                 .collect(),
             ..Pod::default()
         };
-        let Some(Request::Lend(writes)) = lend(&pod, wanted.to_vec()).map(|it| it.request) else {
+        let Some(Request::Annotate {
+            annotations: writes,
+            ..
+        }) = lend(&pod, wanted.to_vec()).map(|it| it.request)
+        else {
             return false;
         };
         for (key, value) in writes {

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::settings::Treatment,
     pools, quantity,
-    scheduling::{Cluster, Vacancies},
+    scheduling::{Cluster, FitChecker},
     snapshot::Uid,
 };
 
@@ -38,8 +38,8 @@ pub fn shortages(view: &View, all: &[OpenInterruption]) -> Shortages {
         .filter(|it| it.is_leaving() && it.disruption.interruption.spec.pod.is_none());
     let closing = whole_nodes.map(|it| it.disruption.node.name()).collect();
     let pods: Vec<_> = leaving().map(|it| it.pod).collect();
-    let prospects = Vacancies::new(&Cluster::new(view.snapshot)).prospects(&closing, &pods);
-    let shortages = pods.iter().zip(prospects);
+    let fits = FitChecker::new(&Cluster::new(view.snapshot)).fits(&closing, &pods);
+    let shortages = pods.iter().zip(fits);
     shortages
         .filter_map(|(pod, it)| Some((pod.meta.uid.clone(), it.shortage()?)))
         .collect()

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::snapshot::{Key, Meta, Node, Pod, Uid, Workload};
+use crate::{
+    api::OutageCause,
+    snapshot::{Key, Meta, Node, Pod, Uid, Workload},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -67,6 +70,17 @@ impl Reason {
         Reason::CutOffReached,
         Reason::SurgeTimedOut,
     ];
+
+    /// `None` unless it is one of the [`DIPS`](Self::DIPS).
+    pub fn dip_cause(self) -> Option<OutageCause> {
+        match self {
+            Self::NotSurged => Some(OutageCause::NotSurged),
+            Self::SurgeAbandoned => Some(OutageCause::SurgeAbandoned),
+            Self::CutOffReached => Some(OutageCause::CutOffReached),
+            Self::SurgeTimedOut => Some(OutageCause::SurgeTimedOut),
+            _ => None,
+        }
+    }
 
     pub fn is_warning(self) -> bool {
         use Reason::*;

@@ -10,15 +10,14 @@ use super::{
     event::{Event, Reason},
     memory::Failure,
     plan::Plan,
-    surge::{Lack, Surges, Verdict},
+    surge::{Surges, UnplacedReplacements, Verdict},
     tell,
     view::View,
     waiting::{Waiting, WaitingFor},
 };
 use crate::{
     api::{marks::DO_NOT_DISRUPT, settings::Treatment},
-    parallel,
-    snapshot::{Pod, PodState, Uid},
+    snapshot::{Meta, Pod, PodState, Uid},
     time::Moment,
 };
 
@@ -34,7 +33,7 @@ const FRESH_REFUSAL: Duration = Duration::from_secs(2);
 /// How long a budget that the cache shows as closed is left alone, in case the cache is behind.
 const CLOSED_BUDGET_PAUSE: Duration = Duration::from_secs(15);
 
-/// Several times as many as the executor runs at once. Those that have failed come on top, so that they keep none out.
+/// Several times as many as the executor runs at once. Retries don't count, so stuck pods can't starve the rest.
 const ROUTINE_EVICTIONS_PER_PLAN: usize = 256;
 
 /// By node, an entry for every pod that keeps it from being drained.
@@ -49,7 +48,7 @@ pub fn plan<'a>(
     let mut waits = Waits::default();
     let mut routine_places = ROUTINE_EVICTIONS_PER_PLAN;
     let nodes = departures.node_by_node();
-    for awaited in parallel::map(view.snapshot, nodes, |it| awaited(view, it, surges)) {
+    for awaited in nodes.iter().map(|it| awaited(view, it, surges)) {
         let Some(node) = awaited.first().map(|(it, _)| it.disruption.node.name()) else {
             continue;
         };
@@ -65,6 +64,12 @@ pub fn plan<'a>(
             (departure, stays.unwrap_or_else(evict))
         };
         waits.insert(node, awaited.into_iter().map(decide).collect());
+    }
+    for (pod, recheck) in &surges.unneeded {
+        let (kind, workload) = (&recheck.kind.resource.kind, &recheck.workload);
+        let message = format!("Evicted, as {kind} {} no longer needs it", workload.key);
+        plan.changes
+            .push(eviction(pod, Some(recheck.clone()), message).in_sequence_of(workload));
     }
     waits
 }
@@ -92,7 +97,7 @@ fn is_awaited(departure: &Departure, surges: &Surges) -> bool {
     if !departure.disruption.is_forced {
         return surges.verdicts.contains_key(&departure.pod.meta.uid);
     }
-    // Like `kubectl drain`, a drain clears finished pods away, but for those that were waited for.
+    // Like `kubectl drain`, evict Succeeded and Failed pods too, except those with wait-completed.
     let cleared_away = departure.disruption.evict
         && departure.treatment == Treatment::Evict
         && departure.pod.meta.deleting.is_none();
@@ -147,24 +152,23 @@ fn reason_to_stay(
     })
 }
 
-/// A pod that waits for nothing would have its successor made at once, which could take the room that a replacement needs.
+/// Holds back a pod that is not surged: its successor is created at once, and could take the room that a replacement needs.
 pub fn wait_for_room(view: &View, departure: &Departure, surges: &Surges) -> Option<Waiting> {
     let (pod, disruption) = (departure.pod, &departure.disruption);
-    let has_successor =
-        pod.is_active() && pod.controller.is_some() && !pod.is_controlled_by("DaemonSet");
+    let has_successor = pod.is_replaced_elsewhere();
     let is_replaced = surges.verdicts.contains_key(&pod.meta.uid);
     if !disruption.evict || !has_successor || is_replaced || departure.overdue.is_some() {
         return None;
     }
     // Without a deadline, a replacement that no node will ever take would hold up the drains of all other nodes.
-    let competes = |(node, lack): &(&Arc<str>, &Lack)| {
-        (lack.has_deadline || ***node == *disruption.node.name())
+    let competes = |(node, unplaced): &(&Arc<str>, &UnplacedReplacements)| {
+        (unplaced.has_deadline || ***node == *disruption.node.name())
             && pod
                 .requests
                 .iter()
-                .any(|(name, _)| lack.requests.get(name) > 0)
+                .any(|(name, _)| unplaced.requests.get(name) > 0)
     };
-    let (_, lack) = surges.lacking_room.iter().find(competes)?;
+    let (_, unplaced) = surges.unplaced.iter().find(competes)?;
     // Its successor is on its way already.
     let is_surged = departure
         .workload
@@ -172,7 +176,7 @@ pub fn wait_for_room(view: &View, departure: &Departure, surges: &Surges) -> Opt
     (!is_surged).then(|| {
         WaitingFor::Room.because(format!(
             "waiting for the replacement of {} to have a node",
-            lack.pod
+            unplaced.pod
         ))
     })
 }
@@ -256,7 +260,7 @@ fn recheck(departure: &Departure, surges: &Surges) -> Option<Recheck> {
         (of(&pod.meta.uid)?.clone(), "its replacement is in doubt")
     };
     if let Some((reason, limit)) = departure.overdue.map(explain) {
-        // Pods that are out of time go side by side, each against a replacement of its own.
+        // Overdue pods are evicted in parallel, so none may rely on another of them being Ready.
         recheck.ready_pods.retain(|other| of(&other.uid).is_none());
         let message = format!("{limit}, so pod {} goes although {doubt}", pod.name());
         let event = departure.event(reason, message).once_for(&pod.meta.uid);
@@ -308,19 +312,15 @@ fn evict(
         return WaitingFor::Eviction.because("being deleted");
     }
 
-    let event = Event::on_pod(
-        pod,
-        Reason::Evicted,
-        format!(
-            "Evicted for {} of {}",
-            disruption.interruption.spec.cause,
-            disruption.node.name()
-        ),
+    let (cause, node) = (disruption.interruption.spec.cause, disruption.node.name());
+    let change = eviction(
+        &pod.meta,
+        recheck.clone(),
+        format!("Evicted for {cause} of {node}"),
     );
-    let change = Change::new(&pod.meta, Request::Evict(recheck.clone())).with_events([event]);
     plan.changes.extend(match recheck {
         _ if departure.overdue.is_some() => Some(change),
-        _ if failure.is_some_and(|it| still_stands(view, pod, it)) => None,
+        _ if failure.is_some_and(|it| would_be_refused_again(view, pod, it)) => None,
         Some(recheck) => Some(change.in_sequence_of(&recheck.workload)),
         None => Some(change.at(Urgency::Routine)),
     });
@@ -339,9 +339,13 @@ fn evict(
     WaitingFor::Budget.because(format!("its eviction was refused: {}", failure.message))
 }
 
-/// Whether asking again would only meet the same refusal. Kubernetes counts all budgets with one worker, so when many
-/// pods wait, their tries would slow down the very count that they wait for.
-fn still_stands(view: &View, pod: &Pod, failure: &Failure) -> bool {
+fn eviction(pod: &Meta, recheck: Option<Recheck>, message: String) -> Change {
+    let event = Event::on("v1", "Pod", pod, Reason::Evicted, message);
+    Change::new(pod, Request::Evict(recheck)).with_events([event])
+}
+
+/// Kubernetes counts all budgets with one worker, so useless retries would slow down the very count that the pods wait for.
+fn would_be_refused_again(view: &View, pod: &Pod, failure: &Failure) -> bool {
     let mut budgets = view.snapshot.budgets_of(pod);
     failure.by_budget
         && pod.is_ready()

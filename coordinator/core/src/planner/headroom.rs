@@ -10,14 +10,16 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 
 use super::{
-    change::{Change, Request, Urgency},
+    change::{Change, Request, Step, Urgency},
     departure::Departures,
+    memory::HeadroomSizing,
     plan::Plan,
     surge::Surges,
     view::View,
 };
 use crate::{
-    headroom::{self, Demand, Holding, Holdings, Misfit, Reservation, Role},
+    api::marks,
+    headroom::{self, Demand, Mismatch, PlaceholderSet, PlaceholderSets, Reservation, Role},
     pools,
     snapshot::{HOSTNAME, Key, Meta, Node, Pod, PodState, Resources, Snapshot, Tag, Uid},
     time::Moment,
@@ -33,21 +35,6 @@ const MOST_SURGES: usize = 200;
 const MOST_DEPARTURES: usize = 2000;
 const MOST_AVOIDED_NODES: usize = 20;
 
-/// What the leader keeps between plans. A new leader sizes afresh, and begins each wait again.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct HeadroomMemory {
-    reservations: Arc<[Reservation]>,
-    good_until: Timestamp,
-    misfit_since: BTreeMap<Uid, Timestamp>,
-}
-
-#[cfg(test)]
-impl HeadroomMemory {
-    pub fn is_waiting(&self) -> bool {
-        !self.misfit_since.is_empty()
-    }
-}
-
 pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Plan) {
     let (snapshot, policy) = (view.snapshot, view.policy);
     if policy.winding_down {
@@ -57,7 +44,7 @@ pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Pl
     if !policy.headroom.enabled {
         return;
     }
-    let before = &view.memory.headroom;
+    let before = &view.memory.notes.headroom;
     let mut leaving = departures
         .iter()
         .filter(|it| it.is_leaving() && it.pod.is_active());
@@ -72,21 +59,21 @@ pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Pl
     };
     view.reached(good_until);
 
-    let mut keeper = Keeper::new(view);
-    let holdings = Holdings::new(snapshot, policy, &reservations);
-    for holding in &holdings.all {
-        keeper.keep(holding, nodes_to_hand_over(view, surges, holding));
+    let mut changes = PlaceholderChanges::new(view);
+    let sets = PlaceholderSets::new(snapshot, policy, &reservations);
+    for holding in &sets.all {
+        changes.reconcile(holding, nodes_to_hand_over(view, surges, holding));
     }
-    for (pod, misfit) in &holdings.strays {
-        if keeper.has_lasted(pod, *misfit) {
-            keeper.delete(pod, Urgency::Cleanup);
+    for (pod, mismatch) in &sets.unmatched {
+        if changes.has_lasted(pod, *mismatch) {
+            changes.delete(pod, Urgency::Cleanup);
         }
     }
-    keeper.enforce_cap();
-    keeper.pull_images(&holdings);
-    plan.changes.append(&mut keeper.changes);
-    plan.headroom = HeadroomMemory {
-        misfit_since: keeper.misfit_since,
+    changes.enforce_cap();
+    changes.pull_images(&sets);
+    plan.changes.append(&mut changes.all);
+    plan.notes.headroom = HeadroomSizing {
+        mismatch_since: changes.mismatch_since,
         reservations: reservations.clone(),
         good_until,
     };
@@ -101,27 +88,27 @@ pub fn all_own_pods(snapshot: &Snapshot) -> impl Iterator<Item = &Pod> {
 /// The scheduler preempts only if no node has room, and then ignores its scores. Room that is free draws the replacements
 /// to the node that has their images. A drain with no deadline gets none: were it an autoscaler's consolidation, the
 /// next placeholder would bring the node back.
-fn nodes_to_hand_over(view: &View, surges: &Surges, holding: &Holding) -> usize {
-    let going = surges.lacking_room.iter().filter(|(node, lack)| {
-        holding.reservation.homes.contains_key(*node)
-            && lack.has_deadline
-            && !view.reached(lack.since.plus(HAND_OVER_FOR))
+fn nodes_to_hand_over(view: &View, surges: &Surges, holding: &PlaceholderSet) -> usize {
+    let going = surges.unplaced.iter().filter(|(node, unplaced)| {
+        holding.reservation.covered_nodes.contains_key(*node)
+            && unplaced.has_deadline
+            && !view.reached(unplaced.since.plus(HAND_OVER_FOR))
     });
     going.count()
 }
 
-struct Keeper<'v, 'a> {
+struct PlaceholderChanges<'v, 'a> {
     view: &'v View<'a>,
     /// The placeholders that this plan leaves.
     staying: Vec<&'a Pod>,
-    /// By all that exist or are asked for, so that the cap holds in whatever order the writes land.
+    /// The requests of all that exist or are being created, so that the cap holds in whatever order the writes land.
     requested: Resources,
     new_names: BTreeSet<String>,
-    misfit_since: BTreeMap<Uid, Timestamp>,
-    changes: Vec<Change>,
+    mismatch_since: BTreeMap<Uid, Timestamp>,
+    all: Vec<Change>,
 }
 
-impl<'v, 'a> Keeper<'v, 'a> {
+impl<'v, 'a> PlaceholderChanges<'v, 'a> {
     fn new(view: &'v View<'a>) -> Self {
         let staying = headroom::own_pods(view.snapshot, view.policy, Role::Placeholder);
         Self {
@@ -129,38 +116,45 @@ impl<'v, 'a> Keeper<'v, 'a> {
             requested: Resources::sum(staying.iter().map(|it| &*it.requests)),
             staying,
             new_names: BTreeSet::new(),
-            misfit_since: BTreeMap::new(),
-            changes: Vec::new(),
+            mismatch_since: BTreeMap::new(),
+            all: Vec::new(),
         }
     }
 
-    fn has_lasted(&mut self, pod: &Pod, misfit: Misfit) -> bool {
-        let known = self.view.memory.headroom.misfit_since.get(&pod.meta.uid);
+    fn has_lasted(&mut self, pod: &Pod, mismatch: Mismatch) -> bool {
+        let known = self
+            .view
+            .memory
+            .notes
+            .headroom
+            .mismatch_since
+            .get(&pod.meta.uid);
         let since = known.copied().unwrap_or(self.view.now);
-        self.misfit_since.insert(pod.meta.uid.clone(), since);
-        self.view.reached(since.plus(match misfit {
-            Misfit::Useless => Duration::ZERO,
-            Misfit::TooSmall => GROW_AFTER,
-            Misfit::TooLarge | Misfit::Unneeded => SHRINK_AFTER,
+        self.mismatch_since.insert(pod.meta.uid.clone(), since);
+        self.view.reached(since.plus(match mismatch {
+            Mismatch::Useless => Duration::ZERO,
+            Mismatch::TooSmall => GROW_AFTER,
+            Mismatch::TooLarge | Mismatch::Unneeded => SHRINK_AFTER,
         }))
     }
 
-    fn keep(&mut self, holding: &Holding, handed_over: usize) {
+    fn reconcile(&mut self, holding: &PlaceholderSet, handed_over: usize) {
         let (mut holders, mut outgrown) = (Vec::new(), Vec::new());
         for &(pod, node) in &holding.placed {
-            match holding.misfit(pod).filter(|it| self.has_lasted(pod, *it)) {
-                Some(Misfit::TooSmall) => outgrown.push(pod),
+            match holding.mismatch(pod).filter(|it| self.has_lasted(pod, *it)) {
+                Some(Mismatch::TooSmall) => outgrown.push(pod),
                 Some(_) => self.delete(pod, Urgency::Cleanup),
                 None => holders.push((pod, node)),
             }
         }
         let nodes = self.view.policy.headroom.nodes.saturating_sub(handed_over);
         let needed = holding.copies_needed(nodes, holders.iter().map(|it| it.1));
-        // With the room of a surplus copy free, an autoscaler would move one that has a node to itself there. That one would
-        // then share a node with covered pods, and its second copy would bring the other node back.
+        // Surplus copies that share a node with covered pods stay while another copy has a node to itself. Otherwise an
+        // autoscaler would consolidate that one into their room, a second copy would be needed, and the node would come back.
         let is_filler = |pod: &Pod| Role::of(pod).is_some() || pod.is_controlled_by("DaemonSet");
         let is_alone = |it: &(&Pod, &Node)| self.view.snapshot.pods_on(it.1).all(is_filler);
-        let shares = |it: &&(&Pod, &Node)| holding.reservation.homes.contains_key(it.1.name());
+        let shares =
+            |it: &&(&Pod, &Node)| holding.reservation.covered_nodes.contains_key(it.1.name());
         let anchors = if holders.iter().any(is_alone) {
             holders.iter().filter(shares).count().min(nodes)
         } else {
@@ -169,7 +163,7 @@ impl<'v, 'a> Keeper<'v, 'a> {
         for (index, (pod, _)) in holders.iter().enumerate().skip(needed) {
             if handed_over > 0 {
                 self.delete(pod, Urgency::Urgent);
-            } else if index >= nodes + anchors && self.has_lasted(pod, Misfit::Unneeded) {
+            } else if index >= nodes + anchors && self.has_lasted(pod, Mismatch::Unneeded) {
                 self.delete(pod, Urgency::Cleanup);
             }
         }
@@ -178,7 +172,7 @@ impl<'v, 'a> Keeper<'v, 'a> {
         let mut missing = unplaced;
         for pod in &holding.pending {
             let is_outdated =
-                holding.misfit(pod).is_some() && self.has_lasted(pod, Misfit::TooSmall);
+                holding.mismatch(pod).is_some() && self.has_lasted(pod, Mismatch::TooSmall);
             match missing == 0 || is_outdated {
                 true => self.delete(pod, Urgency::Cleanup),
                 false => missing -= 1,
@@ -194,7 +188,7 @@ impl<'v, 'a> Keeper<'v, 'a> {
     }
 
     /// False if the cap forbids it.
-    fn create(&mut self, holding: &Holding) -> bool {
+    fn create(&mut self, holding: &PlaceholderSet) -> bool {
         let (view, reservation) = (self.view, holding.reservation);
         let (options, mut requested) = (&view.policy.headroom, self.requested.clone());
         requested.add(&reservation.requests);
@@ -212,16 +206,19 @@ impl<'v, 'a> Keeper<'v, 'a> {
         let name = names.find(is_free).unwrap_or_default();
         self.new_names.insert(name.clone());
 
-        let homes = holding.fullest_homes(MOST_AVOIDED_NODES).into_iter();
-        let homes = homes.filter_map(|name| view.snapshot.node(name)?.labels.get(HOSTNAME));
-        let homes: Vec<_> = homes.collect();
+        let covered_nodes = holding
+            .fullest_covered_nodes(MOST_AVOIDED_NODES)
+            .into_iter();
+        let covered_nodes =
+            covered_nodes.filter_map(|name| view.snapshot.node(name)?.labels.get(HOSTNAME));
+        let covered_nodes: Vec<_> = covered_nodes.collect();
         let mut preferences =
             pools::preferences(&pools::failing(view.snapshot, view.policy, view.now));
         preferences.extend(
-            (!homes.is_empty())
-                .then(|| pools::preference(vec![pools::rule(HOSTNAME, "NotIn", &homes)])),
+            (!covered_nodes.is_empty())
+                .then(|| pools::preference(vec![pools::rule(HOSTNAME, "NotIn", &covered_nodes)])),
         );
-        self.changes.push(creation(headroom::placeholder(
+        self.all.push(creation(headroom::placeholder(
             view.policy,
             name,
             reservation,
@@ -233,7 +230,7 @@ impl<'v, 'a> Keeper<'v, 'a> {
 
     fn delete(&mut self, pod: &Pod, urgency: Urgency) {
         self.staying.retain(|it| it.meta.uid != pod.meta.uid);
-        self.changes.push(deletion(pod).at(urgency));
+        self.all.push(deletion(pod).at(urgency));
     }
 
     /// For a cap that has been lowered. The largest go first, and come back at the size that it allows.
@@ -246,18 +243,18 @@ impl<'v, 'a> Keeper<'v, 'a> {
         }
     }
 
-    fn pull_images(&mut self, holdings: &Holdings) {
+    fn pull_images(&mut self, sets: &PlaceholderSets) {
         let pullers = headroom::own_pods(self.view.snapshot, self.view.policy, Role::ImagePuller);
         let mut pullers: BTreeMap<_, _> = pullers.into_iter().map(|it| (it.name(), it)).collect();
-        for holding in &holdings.all {
+        for holding in &sets.all {
             for &(placeholder, node) in &holding.placed {
                 let name = format!("{}-images", placeholder.name());
                 let puller = pullers.remove(name.as_str());
                 let change = self.pull_for(holding.reservation, (placeholder, node), name, puller);
-                self.changes.extend(change);
+                self.all.extend(change);
             }
         }
-        self.changes.extend(pullers.into_values().map(deletion));
+        self.all.extend(pullers.into_values().map(deletion));
     }
 
     /// The puller goes once the placeholder records its work. The images are then unused, so a kubelet that is short of
@@ -298,17 +295,24 @@ impl<'v, 'a> Keeper<'v, 'a> {
                 .iter()
                 .filter(|it| has(it) || !lacking.contains(it));
             let mark = pulled.map(|it| &**it).collect::<Vec<_>>().join(" ");
-            return Some(Change::new(&placeholder.meta, Request::MarkPulled(mark)));
+            return Some(Change::annotate(
+                &placeholder.meta,
+                Step::MarkPulled,
+                [(marks::PULLED, Some(mark))],
+            ));
         }
         let asked: BTreeSet<_> = puller.containers.images().collect();
-        let misfit = match () {
-            () if lacking.is_disjoint(&asked) => Misfit::Useless,
-            () if !lacking.is_subset(&asked) => Misfit::TooSmall,
-            // The kubelet has turned it away. It is tried again, but not at once.
-            () if puller.state == PodState::Finished => Misfit::Unneeded,
-            () => return None,
+        let mismatch = if lacking.is_disjoint(&asked) {
+            Mismatch::Useless
+        } else if !lacking.is_subset(&asked) {
+            Mismatch::TooSmall
+        } else if puller.state == PodState::Finished {
+            // The kubelet has rejected it. It is tried again, but not at once.
+            Mismatch::Unneeded
+        } else {
+            return None;
         };
-        self.has_lasted(puller, misfit).then(|| deletion(puller))
+        self.has_lasted(puller, mismatch).then(|| deletion(puller))
     }
 }
 

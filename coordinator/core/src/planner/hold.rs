@@ -6,15 +6,14 @@ use jiff::Timestamp;
 use super::{
     departure::{Departure, was_recently_ready},
     disruption::Disruptions,
-    event::Reason,
     eviction, interruptions,
     memory::Memory,
-    surge,
+    prepare, surge,
     view::View,
     waiting::{Waiting, WaitingFor},
 };
 use crate::{
-    api::settings::Treatment,
+    api::{OutageCause, settings::Treatment},
     policy::Policy,
     snapshot::{Pod, Snapshot},
 };
@@ -40,7 +39,8 @@ pub fn hold(snapshot: &Snapshot, policy: &Policy, now: Timestamp, pod: &Pod) -> 
     }
     let memory = &Memory::default();
     let view = &View::new(snapshot, memory, policy, now);
-    let disruptions = Disruptions::add_up(&interruptions::open(view));
+    let disruptions =
+        Disruptions::add_up(&prepare::with_moving_pods(view, interruptions::open(view)));
     let departure = Departure::of(view, &disruptions, pod);
     let Some(departure) = departure.filter(|it| it.is_leaving() && it.disruption.is_forced) else {
         return if pod.is_ready() || was_recently_ready(pod, now) {
@@ -64,10 +64,16 @@ fn leader_has_moved_on(snapshot: &Snapshot, departure: &Departure, waiting: &Wai
     if let Some(workload) = departure.workload
         && waiting.reason == WaitingFor::Replacement
     {
-        let entry = format!("{workload}: {}", Reason::NotSurged);
-        let mut statuses = disruption.interruption.status.iter();
+        let (kind, name) = departure.owner_name();
+        let mut dips = disruption
+            .interruption
+            .status
+            .iter()
+            .flat_map(|it| &it.dips);
         return snapshot.surge_of(workload).is_none()
-            && statuses.any(|it| it.dips.contains(&entry));
+            && dips.any(|it| {
+                it.cause == OutageCause::NotSurged && it.is_of(kind, pod.namespace(), name)
+            });
     }
     let workloads = disruption
         .interruption

@@ -8,16 +8,13 @@ use std::{
 use jiff::Timestamp;
 use kube_core::ResourceExt;
 
-use super::{
-    deadline::{MARGIN, reserve, start_up_time},
-    order, prepare,
-    view::View,
-};
+use super::{order, view::View};
 use crate::{
     api::settings::Treatment,
     api::{Action, CLEANED_UP, Cause, Interruption, InterruptionStatus, Phase, marks::CALLER},
     snapshot::{Node, Pod, Whole},
     time::Moment,
+    timing::{MARGIN, StartUp, reserve},
 };
 
 /// A source can see a new node or pod before the controller does.
@@ -32,7 +29,7 @@ pub struct OpenInterruption<'a> {
     pub action: Action,
     pub state: State,
     pub lead: Option<Duration>,
-    /// The pods that the action `prepare` is moving.
+    /// The pods that the action `prepare` is moving. `prepare.rs` fills them in.
     pub prepared_pods: Vec<&'a Pod>,
 }
 
@@ -88,7 +85,7 @@ impl<'a> OpenInterruption<'a> {
         };
         open.lead = open.lead_time(view);
         open.state = open.decide_state(view);
-        open.prepared_pods = prepare::moving_pods(view, &open);
+
         open
     }
 
@@ -230,8 +227,13 @@ fn time_to_empty(view: &View, node: &Node) -> Duration {
             continue;
         }
         if settings.surge.is_some() {
-            start_up = start_up
-                .max((start_up_time([pod]).unwrap_or_default() * 2).min(settings.timeout()));
+            let known = StartUp::of(view.snapshot, pod, &settings).known();
+            // Starting early costs nothing, so an unknown start-up gets all of its timeout.
+            start_up = start_up.max(
+                known
+                    .map_or(Duration::MAX, |it| it * 2)
+                    .min(settings.timeout()),
+            );
         }
         let longest = shutdowns
             .entry(order::stage(view, pod, &settings))
@@ -259,7 +261,7 @@ fn queue_drains(view: &View, all: &mut [OpenInterruption]) {
             .filter(|open| is_draining(open) && has_begun(open) && open.pod.is_none())
     };
     let mut under_way: BTreeSet<_> = begun().map(node_of).collect();
-    // Advice can come for every node. If emptied ones gave up their place, it would empty the cluster.
+    // A rebalance hint can come for every node. If a drained node freed its place, hints would empty the cluster.
     let holds_place = |open: &&OpenInterruption| {
         let emptied = open.interruption.phase() == Phase::Drained;
         open.has_no_deadline() && (!emptied || open.interruption.spec.cause == Cause::Rebalance)
@@ -286,8 +288,8 @@ fn queue_drains(view: &View, all: &mut [OpenInterruption]) {
     }
 }
 
-/// A descheduler does not count a held eviction, and tries the workload's next pod. So of the pods that one caller has
-/// asked for only once, just the first moves. It keeps the others back even after it has gone.
+/// A descheduler does not count a held eviction, and tries the workload's next pod. So only the first pod that a caller
+/// asked for moves. The others wait until the caller asks for them again, even after the first has gone.
 fn defer_unrepeated_evictions(view: &View, all: &mut [OpenInterruption]) {
     let mut by_caller = BTreeMap::<_, Vec<_>>::new();
     for interruption in view.snapshot.interruptions.iter() {

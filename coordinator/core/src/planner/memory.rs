@@ -2,18 +2,16 @@
 //!
 //! It is no part of the snapshot, so an answer that every replica gives cannot depend on it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{
-    change::{Change, RequestError, Step},
-    headroom::HeadroomMemory,
-    outcomes::Tally,
-    plan::Plan,
-    status::Turn,
+use super::change::{Change, RequestError, Step};
+use crate::{
+    api::{Dip, WorkloadOutcome},
+    headroom::Reservation,
+    snapshot::{Key, Uid},
 };
-use crate::snapshot::{Key, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
@@ -23,13 +21,19 @@ pub struct Memory {
     pub began: Option<Timestamp>,
     /// The steps whose last attempt did not succeed. A hook that is still working counts too.
     pub failures: BTreeMap<(Uid, Step), Failure>,
-    /// What the last plan could not store yet. Once a pod is evicted, nothing else shows that it had no replacement.
-    pub unsaved_dips: Vec<Dip>,
-    /// By interruption. Outcomes change more often than they are worth writing.
-    pub tallies: BTreeMap<Uid, Tally>,
-    /// By interruption.
+    /// From the last plan.
+    pub notes: Notes,
+}
+
+/// What one plan leaves for the next. The maps are by interruption.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Notes {
+    /// Once a pod is evicted, nothing else shows that it had no replacement.
+    pub unsaved_dips: Vec<UnsavedDip>,
+    /// Outcomes change more often than they are worth writing, so the status may be behind these.
+    pub outcomes: BTreeMap<Uid, CountedOutcomes>,
     pub turns: BTreeMap<Uid, Turn>,
-    pub headroom: HeadroomMemory,
+    pub headroom: HeadroomSizing,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,23 +51,40 @@ pub struct Failure {
     pub at: Timestamp,
 }
 
-/// An entry for an interruption's `status.dips`, and its line for the timeline.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Dip {
+pub struct UnsavedDip {
     pub interruption: Uid,
-    pub entry: String,
-    pub line: String,
+    pub dip: Dip,
+    /// For the timeline.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CountedOutcomes {
+    pub counted_at: Timestamp,
+    pub workloads: Arc<[WorkloadOutcome]>,
+}
+
+/// The last plan that worked out an interruption's status.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Turn {
+    /// Plans are counted, since the clock can jump.
+    pub plan: u64,
+    pub was_in_force: bool,
+    /// It ended in a write, which may not have been started.
+    pub had_news: bool,
+}
+
+/// A new leader sizes afresh, and begins each wait again.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HeadroomSizing {
+    pub reservations: Arc<[Reservation]>,
+    pub good_until: Timestamp,
+    /// By placeholder.
+    pub mismatch_since: BTreeMap<Uid, Timestamp>,
 }
 
 impl Memory {
-    /// Takes what a plan leaves for the next.
-    pub fn carry_over(&mut self, plan: &mut Plan) {
-        self.headroom = std::mem::take(&mut plan.headroom);
-        self.unsaved_dips = std::mem::take(&mut plan.unsaved_dips);
-        self.turns = std::mem::take(&mut plan.turns);
-        self.tallies = std::mem::take(&mut plan.tallies);
-    }
-
     /// Takes in how a change went.
     pub fn record(&mut self, change: &Change, error: Option<&RequestError>, now: Timestamp) {
         let last = self.failures.remove(&change.id());
@@ -73,7 +94,7 @@ impl Memory {
                 .remove(&(change.subject.uid.clone(), Step::CallHook));
         }
         let Some(error) = error else { return };
-        // A hook's answer that could not be stored is still an answer, so the time before it was no silence.
+        // The hook did answer, and only storing that failed. So the time without an answer starts again.
         let was_heard =
             change.request.step() == Step::CallHook && !matches!(error, RequestError::NotYet(_));
         let last = last.filter(|_| !was_heard);

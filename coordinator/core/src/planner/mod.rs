@@ -6,7 +6,7 @@
 mod annotations;
 mod boost;
 mod change;
-mod deadline;
+
 mod departure;
 mod disruption;
 mod drainer_marks;
@@ -28,8 +28,7 @@ mod status;
 mod successors;
 mod surge;
 mod tell;
-#[cfg(test)]
-mod tests;
+
 mod view;
 mod waiting;
 
@@ -38,14 +37,12 @@ use jiff::Timestamp;
 pub use self::{
     boost::raised_limits,
     change::{Change, Recheck, Request, RequestError, Sequence, Step, Urgency},
-    deadline::{MARGIN, TIME_TO_STOP, cut_off, reserve, start_up_on_node, start_up_time},
     event::{Event, Reason},
     hold::{Hold, hold},
     hook::{HookAnswer, HookCall},
-    memory::{Dip, Failure, Memory},
-    outcomes::Tally,
+    memory::{Failure, Memory},
     plan::Plan,
-    surge::{Choice, assess, room_for_extra_pods},
+    surge::{Choice, assess, retried_sets, room_for_extra_pods},
     waiting::WaitingFor,
 };
 use self::{departure::Departures, disruption::Disruptions, view::View};
@@ -57,7 +54,7 @@ use crate::{
 pub fn plan(snapshot: &Snapshot, memory: &Memory, policy: &Policy, now: Timestamp) -> Plan {
     let view = &View::new(snapshot, memory, policy, now);
     let mut plan = Plan::default();
-    let open = interruptions::open(view);
+    let open = prepare::with_moving_pods(view, interruptions::open(view));
     if policy.dry_run {
         status::report_dry_run(view, &open, &mut plan);
     } else {
@@ -89,7 +86,8 @@ pub fn should_hand_over(
         return false;
     };
     let memory = &Memory::default();
-    let open = interruptions::open(&View::new(snapshot, memory, policy, now));
+    let view = &View::new(snapshot, memory, policy, now);
+    let open = prepare::with_moving_pods(view, interruptions::open(view));
     let disruptions = Disruptions::add_up(&open);
     let leaves = |pod: &Pod| disruptions.of(pod).is_some_and(|it| it.surge);
     let could_lead = |peer: &Pod| {

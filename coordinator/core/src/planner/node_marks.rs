@@ -51,8 +51,8 @@ pub fn plan(
         .extend(untainted.map(|node| set_avoided(node, true)));
 }
 
-/// The nodes from which a pod would have to move again. While no pod is moving, they are left alone: maintenance can be
-/// weeks away.
+/// The nodes that are still to go, where a replacement would have to move again. They are tainted only while pods are
+/// moving, since maintenance can be weeks away.
 fn to_avoid<'a>(view: &View, all: &[OpenInterruption<'a>]) -> BTreeMap<&'a str, &'a Node> {
     let moves_pods = |open: &OpenInterruption| {
         matches!(open.state, State::Active { .. })

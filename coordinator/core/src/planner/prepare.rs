@@ -5,10 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jiff::Timestamp;
-
 use super::{
-    deadline::{cut_off, start_up_on_node},
     interruptions::{OpenInterruption, State},
     surge,
     view::View,
@@ -19,15 +16,14 @@ use crate::{
         Action, Preparation,
         settings::{Settings, Treatment},
     },
-    scheduling::{Closing, Cluster, Move, Prospect, Vacancies},
+    scheduling::{Cluster, DrainingNodes, Fit, FitChecker, Move},
     snapshot::{Node, Pod, Workload},
     time::Moment,
+    timing::{Cloud, StartUp, longest_start_up, shortfall, wait_under},
 };
 
-/// A pod that a hint has brought about is not moved for another until it is this old.
+/// A pod that was started for one hint is not moved for another until it is this old.
 const REST: Duration = Duration::from_secs(3600);
-/// From a notice to the replacement having its node.
-const REACTION: Duration = Duration::from_secs(2);
 
 /// One workload's pods on the node.
 struct Candidate<'a> {
@@ -36,8 +32,18 @@ struct Candidate<'a> {
     settings: Settings,
 }
 
+pub fn with_moving_pods<'a>(
+    view: &View<'a>,
+    mut all: Vec<OpenInterruption<'a>>,
+) -> Vec<OpenInterruption<'a>> {
+    for open in &mut all {
+        open.prepared_pods = moving_pods(view, open);
+    }
+    all
+}
+
 /// The pods that are to move now. One that has no replacement by its timeout stays after all.
-pub fn moving_pods<'a>(view: &View<'a>, open: &OpenInterruption<'a>) -> Vec<&'a Pod> {
+fn moving_pods<'a>(view: &View<'a>, open: &OpenInterruption<'a>) -> Vec<&'a Pod> {
     let (State::Active { since }, Action::Prepare) = (&open.state, open.action) else {
         return Vec::new();
     };
@@ -80,18 +86,14 @@ pub fn decisions(view: &View, open: &OpenInterruption) -> Vec<Preparation> {
         return decided;
     }
     let cluster = Cluster::new(view.snapshot);
-    let closing = Closing::from_iter([node.name()]);
-    let prospects = Vacancies::new(&cluster).prospects(&closing, &rivals);
-    let prospects: BTreeMap<_, _> = rivals
-        .iter()
-        .map(|it| &it.meta.uid)
-        .zip(prospects)
-        .collect();
+    let closing = DrainingNodes::from_iter([node.name()]);
+    let fits = FitChecker::new(&cluster).fits(&closing, &rivals);
+    let fits: BTreeMap<_, _> = rivals.iter().map(|it| &it.meta.uid).zip(fits).collect();
     for candidate in &new {
         let own: Vec<_> = candidate
             .pods
             .iter()
-            .filter_map(|it| prospects.get(&it.meta.uid))
+            .filter_map(|it| fits.get(&it.meta.uid))
             .collect();
         let moving = Move {
             cluster: &cluster,
@@ -182,7 +184,7 @@ fn judge(
     open: &OpenInterruption,
     node: &Node,
     candidate: &Candidate,
-    prospects: &[&Prospect],
+    fits: &[&Fit],
     moving: Move,
 ) -> (bool, String) {
     let Candidate {
@@ -193,21 +195,30 @@ fn judge(
     let Some(pod) = pods.first() else {
         return (false, "it has no pod here".into());
     };
-    let start = Timestamp::UNIX_EPOCH;
-    let left = cut_off(pod, settings, start, start.plus(node.spot_notice())).after(start);
-    let start_up =
-        start_up_on_node(view.snapshot.pods_of(workload)).unwrap_or_default() + workload.min_ready;
+    // An unknown cloud is given the shortest notice that leaves any time.
+    let cloud = Cloud::of(node).unwrap_or(Cloud::Azure);
+    let notice = cloud.spot_notice(view.policy.gcp_notice);
+    let waits = pods.iter().map(|it| wait_under(it, settings, notice));
+    let wait = waits.fold(settings.timeout(), Duration::min);
+    let start_up = StartUp::of(view.snapshot, pod, settings);
+    let needs = match (start_up.known(), start_up.at_least().as_secs()) {
+        (Some(_), seconds) => format!("it starts in {seconds} s"),
+        (None, 0) => "its start-up is unknown".into(),
+        (None, seconds) => format!("it starts in at least {seconds} s"),
+    };
     let times = format!(
-        "it starts in {} s, and a notice would leave it {} s",
-        start_up.as_secs(),
-        left.as_secs()
+        "{needs}, and a notice would leave it {} s",
+        longest_start_up(wait).as_secs()
     );
-    let has_room_in_time =
-        |it: &&Prospect| matches!(it, Prospect::Room(wait) if *wait + start_up + REACTION <= left);
-    let need = match () {
-        () if start_up + REACTION > left => times,
-        () if prospects.iter().all(has_room_in_time) => return (false, times),
-        () => "no other node is sure to have room for it".into(),
+    let is_in_time =
+        |for_room| shortfall(start_up.at_least().saturating_add(for_room), wait).is_zero();
+    let has_room_in_time = |it: &&Fit| matches!(it, Fit::Room(wait) if is_in_time(*wait));
+    let need = if !is_in_time(Duration::ZERO) {
+        times
+    } else if fits.iter().all(has_room_in_time) {
+        return (false, times);
+    } else {
+        "no other node is sure to have room for it".into()
     };
     let obstacle = match surge::assess(view.snapshot, moving, settings) {
         Err(obstacle) => obstacle,

@@ -15,7 +15,7 @@ use super::{
     waiting::{Waiting, WaitingFor},
 };
 use crate::{
-    api::marks::HookOutcome,
+    api::marks::{self, HookOutcome},
     snapshot::{Pod, PodState, Tag, Uid},
     time::Moment,
 };
@@ -25,7 +25,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The kubelet passes an annotation on in well under a second. After this long, the volume is missing.
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// `finishing` are pods whose notice was cancelled too late: they go all the same, so they hear nothing new.
+/// `finishing` are pods whose notice was cancelled too late: they are still evicted, so they keep the notice.
 pub fn plan(view: &View, departures: &Departures, finishing: &BTreeSet<Uid>, plan: &mut Plan) {
     let mut concerned = HashSet::default();
     for departure in departures.iter().filter(|departure| departure.listens) {
@@ -41,16 +41,9 @@ pub fn plan(view: &View, departures: &Departures, finishing: &BTreeSet<Uid>, pla
     {
         if !concerned.contains(&pod.meta.uid) && !finishing.contains(&pod.meta.uid) {
             let event = Event::on_pod(pod, Reason::NoticeCancelled, "The notice no longer applies");
-            plan.changes.push(
-                Change::new(
-                    &pod.meta,
-                    Request::Tell {
-                        notice: None,
-                        forget_hook: true,
-                    },
-                )
-                .with_events([event]),
-            );
+            let removal = [(marks::NOTICE, None), (marks::HOOK, None)];
+            plan.changes
+                .push(Change::annotate(&pod.meta, Step::Tell, removal).with_events([event]));
         }
     }
 }
@@ -69,16 +62,9 @@ fn tell(view: &View, pod: &Pod, notice: Notice) -> Option<Change> {
             format!("Told of {} {:?}{by}", notice.cause, notice.id),
         );
         let forget_hook = known.is_none_or(|known| known.id != notice.id);
-        return Some(
-            Change::new(
-                &pod.meta,
-                Request::Tell {
-                    notice: Some(notice),
-                    forget_hook,
-                },
-            )
-            .with_events([event]),
-        );
+        let mut annotations = vec![(marks::NOTICE, serde_json::to_string(&notice).ok())];
+        annotations.extend(forget_hook.then_some((marks::HOOK, None)));
+        return Some(Change::annotate(&pod.meta, Step::Tell, annotations).with_events([event]));
     }
     let address = (pod.address?, pod.hook_port?).into();
     let known = pod.hook_outcome();

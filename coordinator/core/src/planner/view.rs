@@ -1,9 +1,6 @@
 //! The inputs of one plan.
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{cell::Cell, time::Duration};
 
 use jiff::Timestamp;
 
@@ -17,16 +14,13 @@ use crate::{
 
 /// How long a step may keep failing before the steps behind it stop waiting for it.
 const FAILING_STEP_TIMEOUT: Duration = Duration::from_secs(2);
-/// Over 500 years.
-const NEVER: u64 = u64::MAX;
 
 pub struct View<'a> {
     pub snapshot: &'a Snapshot,
     pub memory: &'a Memory,
     pub policy: &'a Policy,
     pub now: Timestamp,
-    /// In nanoseconds from `now`.
-    wake: AtomicU64,
+    wake: Cell<Option<Timestamp>>,
 }
 
 impl<'a> View<'a> {
@@ -41,23 +35,20 @@ impl<'a> View<'a> {
             memory,
             policy,
             now,
-            wake: NEVER.into(),
+            wake: None.into(),
         }
     }
 
     /// Whether `time` has come. If not, the plan asks to be made again then, so no timer can be forgotten.
     pub fn reached(&self, time: Timestamp) -> bool {
-        let wait = time.after(self.now).as_nanos().try_into().unwrap_or(NEVER);
-        // Reading first spares the cores from taking the value from each other.
-        if (1..self.wake.load(Relaxed)).contains(&wait) {
-            self.wake.fetch_min(wait, Relaxed);
+        if time > self.now && self.wake.get().is_none_or(|wake| time < wake) {
+            self.wake.set(Some(time));
         }
         time <= self.now
     }
 
     pub fn next_wake(&self) -> Option<Timestamp> {
-        let wait = self.wake.load(Relaxed);
-        (wait != NEVER).then(|| self.now.plus(Duration::from_nanos(wait)))
+        self.wake.get()
     }
 
     /// Whether the step is refused, or has been failing for so long that others stop waiting for it.

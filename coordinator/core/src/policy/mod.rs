@@ -30,6 +30,8 @@ pub struct Policy {
     pub headroom: HeadroomOptions,
     pub boost: BoostOptions,
     pub pools: PoolOptions,
+    /// How long a preemption on GCP is announced, which depends on the VM.
+    pub gcp_notice: Duration,
     /// Treats every interruption as called off, so that the plan undoes all that is in flight.
     pub winding_down: bool,
 }

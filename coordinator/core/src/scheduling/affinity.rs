@@ -130,7 +130,7 @@ impl<'m> Affinity<'m> {
 }
 
 /// Whether its required affinity asks for a pod like itself on the same node.
-pub fn clings_to_its_node(snapshot: &Snapshot, pod: &Pod) -> bool {
+pub fn has_affinity_to_own_node(snapshot: &Snapshot, pod: &Pod) -> bool {
     let mut terms = pod.placement.affinity.iter();
     terms.any(|term| &*term.topology_key == HOSTNAME) && matches_affinity(snapshot, pod, pod)
 }

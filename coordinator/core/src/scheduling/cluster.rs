@@ -4,9 +4,11 @@
 //! asks about hundreds of workloads reads each pod only a few times.
 
 use std::{
+    cell::{OnceCell, RefCell},
     collections::{BTreeMap, HashMap},
     hash::Hash,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    rc::Rc,
+    sync::Arc,
 };
 
 use crate::snapshot::{Node, Pod, PodState, PodTerm, Resources, Selector, Snapshot, Tag};
@@ -15,7 +17,7 @@ type ByValue<'a, T> = BTreeMap<&'a str, Vec<&'a T>>;
 
 pub struct Cluster<'a> {
     pub(super) snapshot: &'a Snapshot,
-    hosts: OnceLock<Vec<Host<'a>>>,
+    hosts: OnceCell<Vec<Host<'a>>>,
     /// By namespace, or `None` for all, and by label.
     labelled: Memo<(Option<String>, String), ByValue<'a, Pod>>,
     /// By namespace.
@@ -30,7 +32,7 @@ pub(super) type AntiAffinityTerms<'a> =
 
 pub(super) struct Host<'a> {
     pub node: &'a Node,
-    load: OnceLock<Load<'a>>,
+    load: OnceCell<Load<'a>>,
 }
 
 /// What is on a node, terminating pods included.
@@ -44,7 +46,7 @@ impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         Self {
             snapshot,
-            hosts: OnceLock::new(),
+            hosts: OnceCell::new(),
             labelled: Memo::new(),
             anti_affinity_terms: Memo::new(),
             domains: Memo::new(),
@@ -58,7 +60,7 @@ impl<'a> Cluster<'a> {
     pub(super) fn hosts(&self) -> &[Host<'a>] {
         let host = |node| Host {
             node,
-            load: OnceLock::new(),
+            load: OnceCell::new(),
         };
         self.hosts
             .get_or_init(|| self.snapshot.nodes.iter().map(host).collect())
@@ -117,14 +119,14 @@ impl<'a> Cluster<'a> {
             .reduce(|a, b| std::cmp::min_by_key(a, b, pods_with))
     }
 
-    fn labelled(&self, namespace: Option<&str>, key: &str) -> Arc<ByValue<'a, Pod>> {
+    fn labelled(&self, namespace: Option<&str>, key: &str) -> Rc<ByValue<'a, Pod>> {
         let index = || by_value(self.placed_in(namespace), |pod| pod.labels.get(key));
         self.labelled
             .get((namespace.map(Into::into), key.into()), index)
     }
 
     /// The anti-affinity terms that may select pods in this namespace.
-    pub(super) fn anti_affinity_terms(&self, namespace: &str) -> Arc<AntiAffinityTerms<'a>> {
+    pub(super) fn anti_affinity_terms(&self, namespace: &str) -> Rc<AntiAffinityTerms<'a>> {
         self.anti_affinity_terms.get(namespace.into(), || {
             let others = self.snapshot.pods.tagged(Tag::RepelsAcrossNamespaces);
             let others = others
@@ -163,7 +165,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// The nodes, by their value of a label.
-    pub(super) fn domains(&self, key: &str) -> Arc<ByValue<'a, Node>> {
+    pub(super) fn domains(&self, key: &str) -> Rc<ByValue<'a, Node>> {
         let index = || by_value(self.snapshot.nodes.iter(), |node| node.labels.get(key));
         self.domains.get(key.into(), index)
     }
@@ -193,15 +195,15 @@ fn by_value<'a, T>(
     index
 }
 
-struct Memo<K, V>(Mutex<HashMap<K, Arc<V>>>);
+struct Memo<K, V>(RefCell<HashMap<K, Rc<V>>>);
 
 impl<K: Hash + Eq, V> Memo<K, V> {
     fn new() -> Self {
-        Self(Mutex::default())
+        Self(RefCell::default())
     }
 
-    fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn get(&self, key: K, make: impl FnOnce() -> V) -> Rc<V> {
+        let mut known = self.0.borrow_mut();
         known.entry(key).or_insert_with(|| make().into()).clone()
     }
 }

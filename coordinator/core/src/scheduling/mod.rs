@@ -9,6 +9,7 @@ mod affinity;
 mod cluster;
 mod competition;
 mod filters;
+mod fit_checker;
 mod misplacement;
 mod moving;
 mod nodes;
@@ -16,13 +17,12 @@ mod questions;
 mod spread;
 #[cfg(test)]
 mod tests;
-mod vacancies;
 
 pub use self::{
-    affinity::clings_to_its_node,
+    affinity::has_affinity_to_own_node,
     cluster::Cluster,
-    moving::{Closing, Move},
+    fit_checker::{Fit, FitChecker},
+    moving::{DrainingNodes, Move},
     nodes::{may_run_on, selects_new_node_like, tolerates_taint},
     questions::Room,
-    vacancies::{Prospect, Vacancies},
 };

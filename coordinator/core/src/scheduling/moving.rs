@@ -1,27 +1,27 @@
 //! A workload's move off its nodes, and which pods the scheduler counts at each moment of it.
 
-use std::{collections::BTreeSet, sync::OnceLock};
+use std::{cell::OnceCell, collections::BTreeSet};
 
 use super::cluster::Cluster;
 use crate::snapshot::{Node, Pod, Resources, Snapshot};
 
 /// The nodes being drained. They take no replacements, even if they aren't cordoned yet.
 #[derive(Default)]
-pub struct Closing<'a> {
+pub struct DrainingNodes<'a> {
     nodes: BTreeSet<&'a str>,
-    requested: OnceLock<Resources>,
+    requested: OnceCell<Resources>,
 }
 
-impl<'a> FromIterator<&'a str> for Closing<'a> {
+impl<'a> FromIterator<&'a str> for DrainingNodes<'a> {
     fn from_iter<I: IntoIterator<Item = &'a str>>(nodes: I) -> Self {
         Self {
             nodes: nodes.into_iter().collect(),
-            requested: OnceLock::new(),
+            requested: OnceCell::new(),
         }
     }
 }
 
-impl Closing<'_> {
+impl DrainingNodes<'_> {
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().copied()
     }
@@ -50,7 +50,7 @@ impl Closing<'_> {
 #[derive(Clone, Copy)]
 pub struct Move<'m, 'a> {
     pub cluster: &'m Cluster<'a>,
-    pub closing: &'m Closing<'m>,
+    pub closing: &'m DrainingNodes<'m>,
     /// The workload's pods that are to be replaced.
     pub old_pods: &'m [&'m Pod],
 }

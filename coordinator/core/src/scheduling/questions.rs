@@ -19,7 +19,7 @@ const DEVICE_ELSEWHERE: &str = "resourceclaim not available on the node";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Room {
     /// The pods fit, or no existing or new node could ever take them.
-    Harmless,
+    Enough,
     /// It depends on volumes or devices, or on more nodes than were looked at.
     Unknown,
     /// One would stay Pending, and so could preempt a pod or make an autoscaler add a node.
@@ -122,11 +122,11 @@ impl<'m, 'a> Move<'m, 'a> {
         };
         let hosts = || self.cluster.hosts().iter();
         if !hosts().any(|host| could_go_to(host.node)) {
-            return Room::Harmless;
+            return Room::Enough;
         }
         let mut open = hosts().filter(|host| node_obstacle(self, pod, host.node).is_none());
         match self.fit(pod, count, open.by_ref().take(most_nodes)) {
-            true if is_modelled(pod) => Room::Harmless,
+            true if is_modelled(pod) => Room::Enough,
             false if open.next().is_none() => Room::Short,
             _ => Room::Unknown,
         }

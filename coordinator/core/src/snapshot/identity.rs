@@ -166,3 +166,27 @@ impl From<&ObjectMeta> for Meta {
         }
     }
 }
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Owner {
+    pub api_version: Arc<str>,
+    pub kind: Arc<str>,
+    pub name: Arc<str>,
+    pub uid: Uid,
+}
+
+impl Owner {
+    pub fn controlling(meta: &ObjectMeta) -> Option<Self> {
+        let owner = meta
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true))?;
+        Some(Self {
+            api_version: shared(&owner.api_version),
+            kind: shared(&owner.kind),
+            name: shared(&owner.name),
+            uid: Uid::shared(&owner.uid),
+        })
+    }
+}

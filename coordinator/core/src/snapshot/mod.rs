@@ -3,36 +3,39 @@
 mod containers;
 mod identity;
 mod labels;
-mod manners;
+mod lifecycle;
 mod names;
 mod node;
 mod placement;
 mod pod;
 mod resources;
 mod selecting;
-mod start_up;
+mod start_times;
 mod surroundings;
 mod table;
 mod workload;
 
 use std::{collections::BTreeMap, ops::Deref};
 
-pub use containers::*;
-pub use identity::*;
 use kube_core::Resource;
-pub use labels::*;
-pub use manners::{Manners, PreStop};
-#[cfg(test)]
-pub(crate) use names::shared;
-pub use node::*;
-pub use placement::*;
-pub use pod::*;
-pub use resources::Resources;
-pub use start_up::StartUp;
-pub use surroundings::*;
-pub use table::*;
-pub use workload::*;
 
+pub use self::{
+    containers::{Container, Containers},
+    identity::{Key, Meta, Owner, Uid},
+    labels::{HASH_LABELS, Labels, Selector},
+    lifecycle::{LifecycleTraits, PreStop},
+    names::shared,
+    node::{HOSTNAME, INSTANCE_TYPE, Node, SPOT_LABELS, ZONE},
+    placement::{HostPort, NodeRequirement, Placement, PodTerm, Spread, Toleration},
+    pod::{Claim, DEFAULT_GRACE, ENABLE_DAEMON_SET_EVICTION, Pod, PodState},
+    resources::Resources,
+    start_times::StartTimes,
+    surroundings::{
+        Amount, Attachment, Budget, BudgetRule, Namespace, Scaler, Service, VolumeClaim,
+    },
+    table::{Row, Table, Tag},
+    workload::{CreateFailure, EVICTION_AUTOSCALER, OwnerKind, Workload},
+};
 use crate::api::{Interruption, Surge, WorkloadRef};
 
 /// Owners of owners are followed this far: pod, ReplicaSet, Deployment, and a custom resource above that.

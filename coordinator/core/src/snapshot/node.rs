@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use std::time::Duration;
 
 use super::{Meta, Row, Tag, labels::Labels, resources::Resources};
 use crate::api::{
@@ -66,14 +65,6 @@ impl Node {
         })
     }
 
-    /// How long before a preemption its cloud means to say so. Any other is taken to be like Azure.
-    pub fn spot_notice(&self) -> Duration {
-        Duration::from_secs(match self.provider_id.split(':').next() {
-            Some("aws") => 120,
-            Some("gce") => 0,
-            _ => 30,
-        })
-    }
     pub fn drain_mark(&self) -> Option<&DrainMark> {
         self.marks.as_ref()?.drain.as_ref()
     }

@@ -14,7 +14,7 @@ use k8s_openapi::{
 use kube_core::{ApiResource, DynamicObject, ObjectMeta, Resource};
 use serde_json::Value;
 
-use super::{Meta, Row, Tag, labels::Labels, pod::Owner};
+use super::{Meta, Owner, Row, Tag, labels::Labels};
 use crate::{
     api::settings::Settings,
     api::{MANAGER, WorkloadRef, marks},
@@ -76,6 +76,8 @@ pub struct Workload {
     /// Its rollout is paused or aborted, so it may not act on a new count as usual.
     pub is_paused: bool,
     pub create_failure: Option<Box<CreateFailure>>,
+    /// When a Deployment's last rollout was complete.
+    pub rolled_out_at: Option<Timestamp>,
 }
 
 /// Why a ReplicaSet cannot create pods, and since when.
@@ -179,6 +181,7 @@ impl Workload {
             objection: is_surged_by_eviction_autoscaler(meta).then_some(EVICTION_AUTOSCALER),
             is_paused: false,
             create_failure: None,
+            rolled_out_at: None,
             kind,
         }
     }
@@ -309,18 +312,20 @@ fn git_ops(meta: &ObjectMeta) -> Option<&'static str> {
 
 impl From<apps::Deployment> for Workload {
     fn from(deployment: apps::Deployment) -> Self {
-        let spec = deployment.spec.unwrap_or_default();
+        let (spec, status) = (
+            deployment.spec.unwrap_or_default(),
+            deployment.status.unwrap_or_default(),
+        );
         let mut workload = Self::new(
             OwnerKind::built_in::<apps::Deployment>(),
             &deployment.metadata,
             Some(&spec.template),
         )
         .sized(spec.replicas, spec.min_ready_seconds)
-        .observed_at(
-            deployment
-                .status
-                .and_then(|status| status.observed_generation),
-        );
+        .observed_at(status.observed_generation);
+        let mut conditions = status.conditions.into_iter().flatten();
+        let complete = conditions.find(|it| it.reason.as_deref() == Some("NewReplicaSetAvailable"));
+        workload.rolled_out_at = complete.and_then(|it| Some(it.last_update_time?.0));
         let strategy = spec.strategy.unwrap_or_default();
         let no_surge = match strategy.rolling_update.and_then(|update| update.max_surge) {
             Some(IntOrString::Int(count)) => count == 0,

@@ -20,7 +20,10 @@ use super::{
     release::{Reader, Release},
     webhooks,
 };
-use crate::forecast::{self, Assumptions, CODES, Cloud, Inventory, Outcome};
+use crate::{
+    forecast::{self, Assumptions, CODES, Inventory, Outcome},
+    timing::Cloud,
+};
 
 #[derive(Args)]
 #[command(
@@ -151,7 +154,7 @@ impl Arguments {
                 .cloud
                 .as_ref()
                 .map(|names| names.iter().filter_map(|it| it.cloud()).collect()),
-            gcp_notice: release.gcp_notice,
+
             injection_is_off: release.injection_is_off,
             accepted: self.accept.clone(),
         };

@@ -8,8 +8,9 @@ use serde::Serialize;
 use crate::{
     cli::headroom::Headroom,
     cli::output::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, count, line, paint},
-    forecast::{Cloud, Forecast, Outcome, Setting, Severity, TimeLeft},
+    forecast::{Forecast, Outcome, Setting, Severity, TimeLeft},
     reachability::Webhook,
+    timing::Cloud,
 };
 
 #[derive(Serialize)]
@@ -148,8 +149,9 @@ fn paragraph(workload: &Forecast) -> String {
     if !workload.time_left.is_empty() {
         let needs = match workload.start_up {
             Some(time) if time.measured => format!("needs {} s", time.seconds),
-            Some(time) => format!("needs at least {} s", time.seconds),
-            None => "no Ready pod to measure".into(),
+            Some(time) if time.stated => format!("needs {} s, as stated", time.seconds),
+            Some(time) => format!("unknown, but at least {} s", time.seconds),
+            None => "unknown".into(),
         };
         let leaves = |TimeLeft { cloud, seconds }: &_| {
             let is_unsure = *cloud == Cloud::Azure.name() && *seconds > 0;

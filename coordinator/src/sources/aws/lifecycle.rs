@@ -297,7 +297,7 @@ impl<'a> HookSession<'a> {
     /// When the answer changes, records it, and moves the deadline to when AWS will now end the instance.
     async fn publish(&mut self, entry: &Interruption, response: Response) {
         let (stall, now) = (self.lifecycle.options.stall_timeout, Timestamp::now());
-        let outlook = lifecycle::outlook(
+        let answer_to_record = lifecycle::answer_to_record(
             entry,
             response,
             self.timeouts,
@@ -305,7 +305,7 @@ impl<'a> HookSession<'a> {
             stall,
             now,
         );
-        let Some((answer, deadline, why)) = outlook else {
+        let Some((answer, deadline, why)) = answer_to_record else {
             return;
         };
         if self.noted.as_deref() == Some(answer) {

@@ -8,9 +8,10 @@ use crate::{
     api::Cause,
     notices::signal::{Due, Reading, Signal, Source, Unreadable},
     sources::wire,
+    timing::Cloud,
 };
 
-pub(super) const SPOT_NOTICE: Duration = Duration::from_mins(2);
+pub(super) const SPOT_NOTICE: Duration = Cloud::Aws.spot_notice(Duration::ZERO);
 
 /// `spot/instance-action`.
 pub(crate) fn spot(body: &str) -> Result<Reading, Unreadable> {
@@ -38,7 +39,7 @@ pub(crate) fn rebalance(body: &str) -> Result<Reading, Unreadable> {
     let advice = wire::json(body)?;
     let issued = wire::required(&advice, "noticeTime")?;
     Ok(Reading::of(
-        Signal::standing_hint().issued_at(wire::date(issued)),
+        Signal::rebalance_recommendation().issued_at(wire::date(issued)),
     ))
 }
 

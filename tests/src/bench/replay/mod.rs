@@ -11,10 +11,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
+pub use predrain_model::bench::replay::Case;
+use predrain_model::bench::{
+    Downtime,
+    replay::{Contender, Figures, play},
+};
 
-use self::trace::{Trace, Wave};
-use super::model::Model;
+use self::trace::Trace;
+
 use super::{Round, rivals};
 use crate::host::Host;
 
@@ -56,43 +60,6 @@ enum Name {
     Headroom1,
     Headroom2,
     Headroom3,
-}
-
-#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
-enum Contender {
-    Drain { replicas: usize },
-    Predrain { headroom: usize },
-}
-
-/// What the model and the cluster are both given. Times are in seconds.
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Case {
-    contender: Contender,
-    start_ups: Vec<u64>,
-    pods_per_node: usize,
-    grace: u64,
-    notice: u64,
-    node_delay: u64,
-    empty_for: u64,
-    waves: Vec<Wave>,
-    length: u64,
-}
-
-#[derive(Deserialize, Serialize)]
-pub struct Figures {
-    apps: Vec<Downtime>,
-    node_seconds: f64,
-    nodes_taken: usize,
-}
-
-/// The seconds in which an app had no Ready pod, by cause. The real cluster's are not told apart.
-#[derive(Clone, Copy, Default, Deserialize, Serialize)]
-#[serde(default)]
-struct Downtime {
-    replacement_lost: f64,
-    no_room: f64,
-    start_up: f64,
-    unsorted: f64,
 }
 
 fn minutes(text: &str) -> Result<Range<u64>> {
@@ -173,8 +140,8 @@ pub async fn run(host: &Host, options: &Options) -> Result<()> {
             try_join_all(rounds.iter().map(|it| it.measure(host))).await?,
         )
     } else {
-        let model = Model::build(host).await?;
-        let plays = stream::iter(&cases).map(|case| model.ask("replay", case));
+        let plays = stream::iter(cases.clone())
+            .map(|case| tokio::task::spawn_blocking(move || play(&case)));
         let cores = std::thread::available_parallelism()?.get();
         ("replay", plays.buffered(cores).try_collect().await?)
     };

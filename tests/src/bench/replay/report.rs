@@ -20,16 +20,8 @@ struct Row {
     nodes_taken: usize,
 }
 
-impl Downtime {
-    fn total(&self) -> f64 {
-        self.replacement_lost + self.no_room + self.start_up + self.unsorted
-    }
-}
-
-impl Case {
-    fn cut_off(&self) -> u64 {
-        self.notice - CUT_OFF.as_secs()
-    }
+fn cut_off(case: &Case) -> u64 {
+    case.notice - CUT_OFF.as_secs()
 }
 
 /// The plain drain comes first.
@@ -57,8 +49,8 @@ fn rows(results: &[Played]) -> Vec<Row> {
             availability: 100.0 * (1.0 - seconds_down / case.length as f64),
             extra_capacity: 100.0 * (figures.node_seconds / results[0].1.node_seconds - 1.0),
             seconds_down,
-            seconds_down_if_it_fits: mean(case.cut_off(), Downtime::total),
-            causes: causes.map(|part| mean(case.cut_off(), part)),
+            seconds_down_if_it_fits: mean(cut_off(case), Downtime::total),
+            causes: causes.map(|part| mean(cut_off(case), part)),
             nodes_taken: figures.nodes_taken,
         }
     };
@@ -77,7 +69,7 @@ pub fn tables(results: &[Played]) -> String {
              | Contender | Availability | Seconds down | Extra capacity | Seconds down, if it fits | Against the plain drain | No room, replacement lost, start-up | Nodes taken |\n\
              |---|---|---|---|---|---|---|---|\n",
             case.notice,
-            case.cut_off()
+            cut_off(case)
         );
         for row in &rows {
             let causes = match row.causes.iter().sum::<f64>() > 0.0 {

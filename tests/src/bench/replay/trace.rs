@@ -5,7 +5,7 @@ use std::io::Read;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
+use predrain_model::bench::replay::Wave;
 
 const MOST_ROWS: usize = 100_000;
 const MOST_DAYS: u64 = 31;
@@ -18,13 +18,6 @@ pub struct Trace {
     losses: Vec<(u64, f64)>,
     /// The second of the last row.
     pub end: u64,
-}
-
-/// The nodes that get a notice together. A node takes the lowest slot that is free when it joins, and gives it up with its notice.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Wave {
-    pub noticed_at: u64,
-    pub slots: Vec<usize>,
 }
 
 struct Row {

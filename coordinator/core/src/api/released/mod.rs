@@ -130,11 +130,12 @@ fn a_boost_and_a_placeholder_are_cleaned_up() {
             [
                 Request::Resize([("app".into(), 100)].into()),
                 Request::DeletePlaceholder,
-                Request::Lend(
-                    given_back
+                Request::Annotate {
+                    step: planner::Step::Lend,
+                    annotations: given_back
                         .map(|(key, was)| (key.into(), was.map(String::from)))
                         .into()
-                ),
+                },
             ]
         );
     }

@@ -159,7 +159,7 @@ impl History {
 
     fn entries_from(&self, source: Source) -> impl Iterator<Item = &Interruption> {
         self.entries.iter().filter(move |entry| {
-            source.gave(entry) && entry.spec.node_uid.as_ref() == Some(&self.node_uid)
+            source.is_source_of(entry) && entry.spec.node_uid.as_ref() == Some(&self.node_uid)
         })
     }
 
@@ -244,7 +244,7 @@ fn has_event_ids(source: Source) -> bool {
 
 fn event_id(entry: &Interruption) -> Option<&str> {
     // Release 0.1.0 stored a rebalance recommendation with its time as the event ID.
-    if Source::AwsRebalance.gave(entry) {
+    if Source::AwsRebalance.is_source_of(entry) {
         return Some(REBALANCE_EVENT_ID);
     }
     let id = entry.spec.event_id.as_ref();

@@ -139,7 +139,7 @@ fn an_event_with_no_id_of_its_own_can_happen_again() {
 }
 
 fn hint(issued: u64) -> Reading {
-    Reading::of(Signal::standing_hint().issued_at(Some(second(issued))))
+    Reading::of(Signal::rebalance_recommendation().issued_at(Some(second(issued))))
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! Why a workload lost a pod without a replacement, and where the replacement's time went.
 
 use super::{
-    count::seconds,
-    look::{Look, Members},
-    strength::Strength,
+    observation::{Observation, WorkloadPods, seconds},
+    readiness::Readiness,
 };
 use crate::{
     api::{Counting, Outage, OutageCause, WorkloadOutcome, settings::Settings},
@@ -14,43 +13,42 @@ use crate::{
 
 /// `has_left` says that one of its pods on the node has just left service.
 pub fn of(
-    look: &Look,
+    seen: &Observation,
     outcome: &WorkloadOutcome,
-    members: &Members,
+    members: &WorkloadPods,
     on_node: &[&Pod],
     has_left: bool,
 ) -> OutageCause {
-    // Kubernetes deletes the pods of a node that it has missed.
-    let before_any_loss = |at| look.loss.is_none_or(|loss| at < loss.at);
+    // A deletion after the node was lost is only Kubernetes cleaning up.
+    let before_any_loss = |at| seen.loss.is_none_or(|loss| at < loss.at);
     let is_stopping = on_node
         .iter()
         .filter_map(|pod| pod.deleted_at())
         .any(before_any_loss);
     let has_failed = !is_stopping && on_node.iter().any(|pod| !pod.is_ready());
-    if look.loss.is_some() && !is_stopping {
+    if seen.loss.is_some() && !is_stopping {
         return OutageCause::NodeLost;
     }
-    match of_dip(look, outcome) {
+    match of_dip(seen, outcome) {
         _ if has_failed || !has_left => OutageCause::PodLost,
         Some(cause) => cause,
-        None if !can_be_surged(look, members) => OutageCause::NotSurged,
+        None if !can_be_surged(seen, members) => OutageCause::NotSurged,
         None if !outcome.opted_in => OutageCause::NotOptedIn,
         None => OutageCause::PodLost,
     }
 }
 
 /// The reason of the last Event that announced a dip.
-pub fn of_dip(look: &Look, outcome: &WorkloadOutcome) -> Option<OutageCause> {
-    let workload = format!("{} {}/{}: ", outcome.kind, outcome.namespace, outcome.name);
-    let mut dips = look.status.dips.iter().rev();
-    let reason = dips.find_map(|entry| entry.strip_prefix(&workload))?;
-    OutageCause::ALL
-        .into_iter()
-        .find(|it| it.to_string() == reason)
+pub fn of_dip(seen: &Observation, outcome: &WorkloadOutcome) -> Option<OutageCause> {
+    let mut dips = seen.status.dips.iter().rev();
+    Some(
+        dips.find(|it| it.is_of(&outcome.kind, &outcome.namespace, &outcome.name))?
+            .cause,
+    )
 }
 
-pub fn can_be_surged(look: &Look, members: &Members) -> bool {
-    let (snapshot, policy) = (look.view.snapshot, look.view.policy);
+pub fn can_be_surged(seen: &Observation, members: &WorkloadPods) -> bool {
+    let (snapshot, policy) = (seen.view.snapshot, seen.view.policy);
     members.workload.is_some_and(|workload| {
         let sample = members.pods.first();
         let settings = sample.map_or_else(Settings::default, |it| policy.settings_of(snapshot, it));
@@ -61,31 +59,31 @@ pub fn can_be_surged(look: &Look, members: &Members) -> bool {
 
 /// The new pod that ended the outage, or else the one that has been coming the longest.
 pub fn replacement<'a>(
-    look: &Look,
-    members: &Members<'a>,
+    seen: &Observation,
+    members: &WorkloadPods<'a>,
     counting: &Counting,
-    strength: &Strength<'a>,
+    readiness: &Readiness<'a>,
 ) -> Option<&'a Pod> {
-    let is_new = |pod: &Pod| pod.meta.created >= look.started_at().whole_seconds();
-    if strength.whole_since.is_some() {
+    let is_new = |pod: &Pod| pod.meta.created >= seen.started_at().whole_seconds();
+    if readiness.recovered_since.is_some() {
         // An old pod that is Ready again has not started.
         let has_come = |pod: &&Pod| {
-            pod.ready_since() >= counting.left_at && (is_new(pod) || !look.is_on_node(pod))
+            pod.ready_since() >= counting.left_at && (is_new(pod) || !seen.is_on_node(pod))
         };
-        return strength.last_needed.filter(has_come);
+        return readiness.last_needed.filter(has_come);
     }
     let is_coming =
-        |pod: &&Pod| is_new(pod) && pod.is_active() && !pod.is_ready() && !look.is_stranded(pod);
+        |pod: &&Pod| is_new(pod) && pod.is_active() && !pod.is_ready() && !seen.is_stranded(pod);
     let coming = members.pods.iter().copied().filter(is_coming);
     coming.min_by_key(|pod| pod.meta.created)
 }
 
-pub fn split_start_up(look: &Look, pod: &Pod, outage: &mut Outage) {
-    let end = pod.ready_since().unwrap_or(look.now);
+pub fn split_start_up(seen: &Observation, pod: &Pod, outage: &mut Outage) {
+    let end = pod.ready_since().unwrap_or(seen.now);
     let scheduled = pod.scheduled_at().map_or(end, |at| at.min(end));
     let placed_for = end.after(scheduled);
     let pulling = pod
-        .start_up
+        .start_times
         .pulling()
         .map_or(placed_for, |it| it.min(placed_for));
     outage.seconds_waiting_for_node = seconds(scheduled.after(pod.meta.created));

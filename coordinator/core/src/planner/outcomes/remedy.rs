@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     cause,
-    look::{Look, Members},
+    observation::{Observation, WorkloadPods},
 };
 use crate::{
     api::settings::Boost,
@@ -14,10 +14,10 @@ use crate::{
         Action, Cause, Counting, InterruptionStatus, Outage, OutageCause, WorkloadOutcome,
         settings::{Settings, Treatment},
     },
-    planner::deadline::{TIME_TO_STOP, cut_off},
     planner::raised_limits,
     snapshot::Pod,
     time::{HumanDuration, Moment},
+    timing::{REACTION, TIME_TO_STOP, cut_off, shortfall},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -28,43 +28,47 @@ const OVERHEAD: Duration = Duration::from_secs(3);
 
 /// Empty until the replacement is Ready, since only then is its need known.
 pub fn find(
-    look: &Look,
+    seen: &Observation,
     outcome: &WorkloadOutcome,
     counting: &Counting,
     outage: &Outage,
-    members: &Members,
+    members: &WorkloadPods,
     replacement: &Pod,
 ) -> Vec<String> {
     let Some(ready_at) = replacement.ready_since() else {
         return Vec::new();
     };
-    let (snapshot, policy) = (look.view.snapshot, look.view.policy);
+    let (snapshot, policy) = (seen.view.snapshot, seen.view.policy);
     let settings = &policy.settings_of(snapshot, replacement);
     let surge_would_help = match outage.cause {
         OutageCause::NotOptedIn | OutageCause::CutOffReached | OutageCause::SurgeTimedOut => true,
         // A surge would have opened the budget that kept it there.
         OutageCause::NodeLost => {
             !outcome.opted_in
-                && look.status.action > Some(Action::Cordon)
+                && seen.status.action > Some(Action::Cordon)
                 && policy.treatment(replacement, settings) == Treatment::Evict
-                && cause::can_be_surged(look, members)
+                && cause::can_be_surged(seen, members)
         }
         _ => false,
     };
     let began = match outcome.opted_in {
-        true => look.started_at().whole_seconds(),
+        // A replacement that was created late, as in a second wave, took that time too.
+        true => replacement
+            .meta
+            .created
+            .min(seen.started_at().whole_seconds().plus(REACTION)),
         false => replacement.meta.created,
     };
     let min_ready = members.workload.map(|it| it.min_ready).unwrap_or_default();
-    let race = Race {
-        look,
+    let late = LateReplacement {
+        seen,
         outage,
         replacement,
         settings,
-        needs: ready_at.after(began).saturating_add(min_ready + SECOND),
+        needs: ready_at.after(began).saturating_add(min_ready),
         stops_in: counting.seconds_to_stop.map(|it| SECOND * it),
     };
-    let for_surge = surge_would_help.then(|| race.remedies(outcome.opted_in));
+    let for_surge = surge_would_help.then(|| late.remedies(outcome.opted_in));
     match for_surge.flatten().filter(|it| !it.is_empty()) {
         Some(remedies) => remedies,
         None if outcome.seconds_down > 0 && members.wanted == Some(1) => {
@@ -74,54 +78,54 @@ pub fn find(
     }
 }
 
-/// A surge's race against the old pod's limits.
-struct Race<'a> {
-    look: &'a Look<'a>,
+/// A replacement that was not available before the old pod had to go.
+struct LateReplacement<'a> {
+    seen: &'a Observation<'a>,
     outage: &'a Outage,
     /// It stands for the old pod too, which is gone.
     replacement: &'a Pod,
     settings: &'a Settings,
-    /// From the start until the old pod could go.
+    /// Its start-up, with its wait for a node.
     needs: Duration,
     stops_in: Option<Duration>,
 }
 
-/// A setting, and the time that it would have won.
+/// A setting, and the time that it would have gained.
 type Gain = (String, Duration);
 
-impl Race<'_> {
-    /// `None` if no settings would have won it.
+impl LateReplacement<'_> {
+    /// `None` if no settings would have made it in time.
     fn remedies(&self, is_opted_in: bool) -> Option<Vec<String>> {
         let mut remedies = Vec::new();
         if !is_opted_in {
             remedies.push("predrain.dev/surge: \"true\"".into());
         }
-        if self.needs > self.settings.timeout() {
-            let timeout = HumanDuration(self.needs.saturating_mul(2));
+        if !shortfall(self.needs, self.settings.timeout()).is_zero() {
+            let timeout = HumanDuration(self.needs.saturating_add(REACTION).saturating_mul(2));
             remedies.push(format!("predrain.dev/timeout: {timeout}"));
         }
-        let mut lacks = self.needs.saturating_sub(self.time_under(self.settings));
+        let mut missing = shortfall(self.needs, self.longest_wait(self.settings));
         let gains = [
-            self.shutdown_time(lacks),
+            self.shutdown_time(missing),
             self.headroom(),
             self.prepare(),
             self.boost(),
         ];
         let mut gains: Vec<_> = gains.into_iter().flatten().collect();
         // One that is enough by itself goes first. Otherwise the cheapest do.
-        gains.sort_by_key(|(_, gain)| *gain < lacks);
+        gains.sort_by_key(|(_, gain)| *gain < missing);
         for (setting, gain) in gains {
-            if !lacks.is_zero() && !gain.is_zero() {
+            if !missing.is_zero() && !gain.is_zero() {
                 remedies.push(setting);
-                lacks = lacks.saturating_sub(gain);
+                missing = missing.saturating_sub(gain);
             }
         }
-        lacks.is_zero().then_some(remedies)
+        missing.is_zero().then_some(remedies)
     }
 
     /// How long the old pod could wait.
-    fn time_under(&self, settings: &Settings) -> Duration {
-        let interruption = self.look.interruption;
+    fn longest_wait(&self, settings: &Settings) -> Duration {
+        let interruption = self.seen.interruption;
         let (spec, noticed_at) = (&interruption.spec, interruption.noticed_at());
         let cut_off = spec
             .deadline
@@ -129,22 +133,22 @@ impl Race<'_> {
         let limit = cut_off.into_iter().chain(spec.hold_until).min();
         limit
             .unwrap_or(Timestamp::MAX)
-            .after(self.look.started_at())
+            .after(self.seen.started_at())
     }
 
-    fn shutdown_time(&self, lacks: Duration) -> Option<Gain> {
+    fn shutdown_time(&self, missing: Duration) -> Option<Gain> {
         let least = self.stops_in? + STOP_MARGIN;
         let gain = |time| {
             let settings = Settings {
                 shutdown_time: Some(time),
                 ..self.settings.clone()
             };
-            self.time_under(&settings)
-                .saturating_sub(self.time_under(self.settings))
+            self.longest_wait(&settings)
+                .saturating_sub(self.longest_wait(self.settings))
         };
         // `check` asks for this much.
         let advised = least.max(self.replacement.pre_stop_sleep.saturating_add(TIME_TO_STOP));
-        let time = if gain(advised) >= lacks {
+        let time = if gain(advised) >= missing {
             advised
         } else {
             least
@@ -157,23 +161,23 @@ impl Race<'_> {
         let waited =
             SECOND * self.outage.seconds_waiting_for_node + SECOND * self.outage.seconds_pulling;
         let setting = match (
-            self.look.view.policy.headroom.enabled,
+            self.seen.view.policy.headroom.enabled,
             self.settings.headroom,
         ) {
             (false, true) => "headroom.enabled: true",
             (true, false) => "predrain.dev/headroom: \"true\"",
             _ => return None,
         };
-        let is_spot = self.look.interruption.spec.cause == Cause::Preemption;
+        let is_spot = self.seen.interruption.spec.cause == Cause::Preemption;
         is_spot.then(|| (setting.into(), waited.saturating_sub(OVERHEAD)))
     }
 
     /// Only if the cloud did give a hint, and nothing came of it.
     fn prepare(&self) -> Option<Gain> {
-        let spec = &self.look.interruption.spec;
-        let hints = self.look.view.snapshot.interruptions.iter().filter(|it| {
+        let spec = &self.seen.interruption.spec;
+        let hints = self.seen.view.snapshot.interruptions.iter().filter(|it| {
             let was_ignored = |status: &InterruptionStatus| {
-                status.node_uid == self.look.status.node_uid
+                status.node_uid == self.seen.status.node_uid
                     && status.action <= Some(Action::Cordon)
             };
             it.spec.cause == Cause::Rebalance
@@ -181,7 +185,7 @@ impl Race<'_> {
                 && it.status.as_ref().is_some_and(was_ignored)
         });
         let lead = self
-            .look
+            .seen
             .started_at()
             .after(hints.map(|it| it.noticed_at()).min()?);
         Some(("policy.rebalance.action: prepare".into(), lead))
@@ -191,7 +195,7 @@ impl Race<'_> {
     fn boost(&self) -> Option<Gain> {
         let gain = SECOND * self.outage.seconds_starting / 2;
         let setting = "predrain.dev/boost: 4x, if it starts at its CPU limit";
-        let raised = raised_limits(self.look.view.policy, self.replacement, Boost::Factor(4000));
+        let raised = raised_limits(self.seen.view.policy, self.replacement, Boost::Factor(4000));
         (raised.is_ok() && self.settings.boost.is_none()).then(|| (setting.into(), gain))
     }
 }

@@ -2,13 +2,13 @@
 
 use foldhash::HashMap;
 
-use super::{MAX_LISTED_PODS, report::Report};
+use super::report::MAX_LISTED_PODS;
 use crate::{
-    api::Interruption,
+    api::{Dip, Interruption},
     planner::{
         departure::Departure,
         event::{Event, Reason},
-        memory::Dip,
+        memory::UnsavedDip,
         waiting::Waiting,
     },
     snapshot::Uid,
@@ -34,37 +34,37 @@ impl<'e> DipEvents<'e> {
         &self,
         interruption: &Uid,
         remaining: impl Iterator<Item = (&'d Departure<'d>, &'d Waiting)>,
-    ) -> impl Iterator<Item = Dip> {
+    ) -> impl Iterator<Item = UnsavedDip> {
         let remaining = remaining.take_while(|_| !self.0.is_empty());
         let uids = remaining.flat_map(|(departure, _)| {
             let workload = departure.workload.map(|it| &it.meta.uid);
             workload.into_iter().chain([&departure.pod.meta.uid])
         });
         let events = uids.filter_map(|uid| self.0.get(uid.as_str())).flatten();
-        events.map(|event| Dip {
-            interruption: interruption.clone(),
-            entry: format!("{} {}: {}", event.kind, event.key, event.reason),
-            line: format!("{} {}: {}", event.kind, event.key, event.message),
+        events.filter_map(|event| {
+            Some(UnsavedDip {
+                interruption: interruption.clone(),
+                dip: Dip {
+                    kind: event.kind.clone(),
+                    namespace: event.key.namespace.to_string(),
+                    name: event.key.name.to_string(),
+                    cause: event.reason.dip_cause()?,
+                },
+                message: format!("{} {}: {}", event.kind, event.key, event.message),
+            })
         })
     }
 }
 
 /// Each once, and as many as the status has room for.
-pub fn unstored(interruption: &Interruption, dips: Vec<Dip>) -> Vec<Dip> {
+pub fn unstored(interruption: &Interruption, dips: Vec<UnsavedDip>) -> Vec<UnsavedDip> {
     let stored = interruption.status.as_ref().map_or(&[][..], |it| &it.dips);
-    let mut new = Vec::<Dip>::new();
+    let mut new = Vec::<UnsavedDip>::new();
     for dip in dips {
-        let is_known = stored.contains(&dip.entry) || new.iter().any(|it| it.entry == dip.entry);
+        let is_known = stored.contains(&dip.dip) || new.iter().any(|it| it.dip == dip.dip);
         if !is_known && stored.len() + new.len() < MAX_LISTED_PODS {
             new.push(dip);
         }
     }
     new
-}
-
-impl Report<'_, '_> {
-    pub fn add_dip(&mut self, dip: &Dip) {
-        self.log(dip.line.clone());
-        self.status.dips.push(dip.entry.clone());
-    }
 }

@@ -7,14 +7,19 @@ mod turns;
 
 use std::time::Duration;
 
-pub use self::turns::Turn;
-use self::{dips::DipEvents, progress::latecomers, report::Report, turns::Turns};
+use self::{
+    dips::DipEvents,
+    progress::latecomers,
+    report::{MAX_LISTED_PODS, Report},
+    turns::Turns,
+};
 use super::{
     departure::{Departure, Departures},
     dry_run,
     eviction::Waits,
     interruptions::{OpenInterruption, State},
-    outcomes::Tally,
+    memory::CountedOutcomes,
+    outcomes,
     plan::Plan,
     surge::Surges,
     view::View,
@@ -22,14 +27,12 @@ use super::{
 };
 use crate::{
     api::{Interruption, InterruptionStatus, Phase, conditions},
-    parallel,
     snapshot::{Uid, Whole},
     time::Moment,
 };
 
 /// How long a new leader may take to meet the refusals that the last one knew of.
 const TIME_TO_FIND_OUT: Duration = Duration::from_secs(5);
-const MAX_LISTED_PODS: usize = 250;
 
 pub fn report(
     view: &View,
@@ -46,15 +49,16 @@ pub fn report(
     let still_counting: Vec<_> = still_counting.collect();
     let ended = still_counting.iter().map(|(ended, _)| &ended.meta.uid);
     let turns = Turns::give(view, all, ended);
-    let kept = |uid: &Uid| Some((uid.clone(), view.memory.tallies.get(uid)?.clone()));
-    plan.tallies = turns.postponed().filter_map(kept).collect();
+    let kept = |uid: &Uid| Some((uid.clone(), view.memory.notes.outcomes.get(uid)?.clone()));
+    plan.notes.outcomes = turns.postponed().filter_map(kept).collect();
 
     let dip_events = DipEvents::among(&plan.events);
-    let report_on = |open: &OpenInterruption| {
+    let mut changes = Vec::new();
+    for open in all {
         let uid = &open.interruption.meta.uid;
-        // A pending one keeps no dips, so they would never count as stored.
+        // A pending interruption's status has no dips, so these would stay unsaved for ever.
         let keeps_dips = !matches!(open.state, State::Pending(_));
-        let unsaved = view.memory.unsaved_dips.iter();
+        let unsaved = view.memory.notes.unsaved_dips.iter();
         let mut dips = Vec::from_iter(
             unsaved
                 .filter(|it| keeps_dips && it.interruption == *uid)
@@ -62,30 +66,28 @@ pub fn report(
         );
         dips.extend(dip_events.of(uid, remaining(open, waits)));
         let dips = dips::unstored(open.interruption, dips);
-        if !turns.has(uid) {
-            return (dips, None, None);
+        if turns.has(uid) {
+            let mut report = Report::begin(view, open);
+            for unsaved in &dips {
+                report.log(unsaved.message.clone());
+                report.status.dips.push(unsaved.dip.clone());
+            }
+            add_progress(&mut report, departures, waits, surges);
+            let counted = add_outcomes(view, open.interruption, &mut report.status);
+            plan.notes.outcomes.insert(uid.clone(), counted);
+            changes.extend(report.finish());
         }
-        let mut report = Report::begin(view, open);
-        dips.iter().for_each(|dip| report.add_dip(dip));
-        add_progress(&mut report, departures, waits, surges);
-        let tally = add_outcomes(view, open.interruption, &mut report.status);
-        (dips, Some((uid.clone(), tally)), report.finish())
-    };
-    let mut changes = Vec::new();
-    for (dips, tally, change) in parallel::map(view.snapshot, all, report_on) {
-        plan.unsaved_dips.extend(dips);
-        plan.tallies.extend(tally);
-        changes.extend(change);
+        plan.notes.unsaved_dips.extend(dips);
     }
     for (ended, status) in still_counting {
         if turns.has(&ended.meta.uid) {
             let mut status = status.clone();
-            let tally = add_outcomes(view, ended, &mut status);
-            plan.tallies.insert(ended.meta.uid.clone(), tally);
+            let counted = add_outcomes(view, ended, &mut status);
+            plan.notes.outcomes.insert(ended.meta.uid.clone(), counted);
             changes.extend(report::save(ended, status));
         }
     }
-    plan.turns = turns.finish(view, &changes);
+    plan.notes.turns = turns.finish(view, &changes);
     // Statuses that keep changing must not crowd out a milestone, or one that was written long ago.
     changes.sort_by_key(|change| (change.events.is_empty(), change.subject.version));
     plan.changes.extend(changes);
@@ -125,12 +127,14 @@ fn add_outcomes(
     view: &View,
     interruption: &Whole<Interruption>,
     status: &mut InterruptionStatus,
-) -> Tally {
-    let tally = Tally::count(view, interruption, status);
-    if interruption.status.as_ref() != Some(status) || tally.is_due(view, status) {
-        tally.store_in(status);
+) -> CountedOutcomes {
+    let counted = outcomes::count(view, interruption, status);
+    if interruption.status.as_ref() != Some(status)
+        || outcomes::is_worth_writing(view, &counted, status)
+    {
+        outcomes::store(&counted, status);
     }
-    tally
+    counted
 }
 
 /// A new leader tries each refused request afresh. That is no progress, and must not restart anyone's stall clock.

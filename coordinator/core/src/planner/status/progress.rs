@@ -5,10 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    MAX_LISTED_PODS,
-    report::{Report, shortened},
-};
+use super::report::{MAX_LISTED_PODS, Report, shortened};
 use crate::{
     api::{Action, InterruptionStatus, Phase, PodProgress, WorkloadProgress, conditions},
     planner::{
@@ -103,11 +100,14 @@ impl Report<'_, '_> {
             None => "watching for pods that were being scheduled".into(),
         };
         self.status.message = shortened(&message);
-        self.status.phase = match () {
-            () if missed => Phase::Missed,
-            () if drained => Phase::Drained,
-            () if surging => Phase::Surging,
-            () => Phase::Draining,
+        self.status.phase = if missed {
+            Phase::Missed
+        } else if drained {
+            Phase::Drained
+        } else if surging {
+            Phase::Surging
+        } else {
+            Phase::Draining
         };
         let reason = if surging {
             "Waiting"
@@ -117,11 +117,14 @@ impl Report<'_, '_> {
         self.set(conditions::SURGED, !surging, reason, "");
         let reason = if drained { "Drained" } else { "NotYet" };
         self.set(conditions::DRAINED, drained, reason, "");
-        let (reason, details) = match () {
-            () if drained => ("Drained", ""),
-            () if !volumes.is_empty() => ("WaitingForVolumes", message.as_str()),
-            () if stuck && !remaining.is_empty() => ("Stuck", message.as_str()),
-            () => ("Advancing", ""),
+        let (reason, details) = if drained {
+            ("Drained", "")
+        } else if !volumes.is_empty() {
+            ("WaitingForVolumes", message.as_str())
+        } else if stuck && !remaining.is_empty() {
+            ("Stuck", message.as_str())
+        } else {
+            ("Advancing", "")
         };
         let advances = reason == "Advancing";
         self.set(conditions::PROGRESSING, advances, reason, details);

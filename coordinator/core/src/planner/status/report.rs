@@ -16,6 +16,7 @@ use crate::{
     time::Moment,
 };
 
+pub const MAX_LISTED_PODS: usize = 250;
 const MAX_TIMELINE: usize = 64;
 const MAX_MESSAGE_CHARS: usize = 500;
 
@@ -164,6 +165,7 @@ impl<'r, 'a> Report<'r, 'a> {
         let lines: Vec<_> = new.filter(|it| it.moves).map(ToString::to_string).collect();
         lines.into_iter().for_each(|line| self.log(line));
     }
+
     pub fn finish(self) -> Option<Change> {
         let interruption = self.open.interruption;
         let events = self
@@ -177,8 +179,8 @@ impl<'r, 'a> Report<'r, 'a> {
 /// `None` if it is stored already.
 pub fn save(interruption: &Whole<Interruption>, status: InterruptionStatus) -> Option<Change> {
     let stored = interruption.status.as_ref();
-    // When many nodes go, each plan holds a hundred of these.
-    let as_far_as_counted = |stored: &InterruptionStatus| InterruptionStatus {
+    // Only what the metrics compare is copied, since a plan can hold a hundred of these.
+    let for_metrics = |stored: &InterruptionStatus| InterruptionStatus {
         phase: stored.phase,
         drained_at: stored.drained_at,
         outcomes: stored.outcomes.clone(),
@@ -188,7 +190,7 @@ pub fn save(interruption: &Whole<Interruption>, status: InterruptionStatus) -> O
         let before = Box::new(Interruption {
             metadata: interruption.metadata.clone(),
             spec: interruption.spec.clone(),
-            status: stored.map(as_far_as_counted),
+            status: stored.map(for_metrics),
         });
         let status = status.into();
         Change::new(&interruption.meta, Request::SaveStatus { before, status })

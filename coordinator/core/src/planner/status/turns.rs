@@ -9,6 +9,8 @@ use crate::{
     planner::{
         change::Change,
         interruptions::{OpenInterruption, State},
+        memory::Turn,
+        outcomes,
         view::View,
     },
     snapshot::Uid,
@@ -17,18 +19,8 @@ use crate::{
 
 const STATUSES_PER_PLAN: usize = 32;
 
-/// An interruption's last turn.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Turn {
-    /// Plans are counted, since the clock can jump.
-    plan: u64,
-    was_in_force: bool,
-    /// It ended in a write, which may not have been started.
-    had_news: bool,
-}
-
 pub struct Turns<'a> {
-    /// Those that have theirs in this plan.
+    /// Those whose status this plan works out.
     taking: HashSet<&'a Uid>,
     in_force: HashSet<&'a Uid>,
     all: Vec<&'a Uid>,
@@ -41,21 +33,21 @@ impl<'a> Turns<'a> {
         open: &[OpenInterruption<'a>],
         ended: impl Iterator<Item = &'a Uid>,
     ) -> Self {
-        let last = |uid: &Uid| view.memory.turns.get(uid);
-        let next_look = |uid: &Uid| {
-            let tally = view.memory.tallies.get(uid);
-            tally.map_or(view.now, |it| it.next_look(view.now))
+        let last = |uid: &Uid| view.memory.notes.turns.get(uid);
+        let next_count = |uid: &Uid| {
+            let counted = view.memory.notes.outcomes.get(uid);
+            counted.map_or(view.now, |it| outcomes::next_count(it, view.now))
         };
         let uid_of = |it: &OpenInterruption<'a>| &it.interruption.meta.uid;
         let mut all: Vec<_> = open.iter().map(uid_of).chain(ended).collect();
         all.sort_by_cached_key(|uid| {
-            let is_quiet = last(uid).is_some_and(|it| !it.had_news) && next_look(uid) > view.now;
+            let is_quiet = last(uid).is_some_and(|it| !it.had_news) && next_count(uid) > view.now;
             (is_quiet, last(uid).map(|it| it.plan))
         });
         let in_force = open
             .iter()
             .filter(|it| matches!(it.state, State::Active { .. }));
-        // A pod that went before the first look would be missing from the outcomes.
+        // A pod that went before the first count would be missing from the outcomes.
         let cannot_wait = in_force.clone().filter(|it| {
             let is_closed = !it.cordons() || it.node.is_some_and(|node| node.is_marked());
             let was_seen = last(uid_of(it)).is_some_and(|it| it.was_in_force);
@@ -73,7 +65,7 @@ impl<'a> Turns<'a> {
             in_force: in_force.map(uid_of).collect(),
             all,
         };
-        if let Some(time) = turns.postponed().map(next_look).min() {
+        if let Some(time) = turns.postponed().map(next_count).min() {
             view.reached(time.max(view.now.plus(Duration::from_millis(1))));
         }
         turns
@@ -89,7 +81,7 @@ impl<'a> Turns<'a> {
 
     /// For the leader's memory, given the statuses that are to be written.
     pub fn finish(self, view: &View, writes: &[Change]) -> BTreeMap<Uid, Turn> {
-        let before = &view.memory.turns;
+        let before = &view.memory.notes.turns;
         let plan = before.values().map(|it| it.plan + 1).max().unwrap_or(0);
         let written: HashSet<_> = writes.iter().map(|it| &it.subject.uid).collect();
         let turn = |uid: &Uid| match self.has(uid) {

@@ -40,7 +40,7 @@ pub fn changes(
 ) -> Vec<Change> {
     let goes_back = |replica: &&Replica| {
         if replica.is_wanted() {
-            return state.is_abandoned() || !release.sees_off(replica);
+            return state.is_abandoned() || !release.still_removes(replica);
         }
         // A ReplicaSet at 0 deletes what it is handed, as it would have done without us. No budget applies to that.
         let is_over = observed.desired(state) == 0 || observed.is_too_old(state);

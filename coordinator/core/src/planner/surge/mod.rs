@@ -4,7 +4,6 @@
 //! `state.rs` has the states.
 
 mod detach;
-mod lack;
 mod observe;
 mod record;
 mod recount;
@@ -15,6 +14,7 @@ mod scheduler;
 mod state;
 mod strategy;
 mod triggers;
+mod unplaced;
 mod verdict;
 
 use std::{
@@ -26,20 +26,20 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-pub use self::{
-    lack::Lack,
-    retry::retried_sets,
-    strategy::{Choice, assess, obstacle, original_replicas, room_for_extra_pods},
-    verdict::Verdict,
-};
 use self::{
     observe::{Observed, count},
     release::Release,
     scheduler::Scheduler,
     state::{Replicas, State},
 };
+pub use self::{
+    retry::retried_sets,
+    strategy::{Choice, assess, obstacle, original_replicas, room_for_extra_pods},
+    unplaced::UnplacedReplacements,
+    verdict::Verdict,
+};
 use super::{
-    change::{Change, Request, Step},
+    change::{Change, Recheck, Request, Step},
     departure::{Departure, Departures},
     disruption::Disruptions,
     event::{Event, Reason},
@@ -48,23 +48,22 @@ use super::{
 };
 use crate::{
     api::Strategy,
-    parallel,
-    snapshot::{Pod, Snapshot, Tag, Uid, Workload},
+    snapshot::{Meta, Pod, Snapshot, Tag, Uid, Workload},
     time::Moment,
 };
 
 /// A `Surge` without a workload is deleted only when the cache has had this long to show one.
 const ORPHAN_GRACE: Duration = Duration::from_secs(10);
-/// So few that what was observed is still in the processor's caches when it is used.
-const WORKLOADS_AT_A_TIME: usize = 128;
 
 /// What the surges mean for the rest of the plan.
 #[derive(Default)]
 pub struct Surges {
     /// By pod.
     pub verdicts: HashMap<Uid, Verdict>,
-    /// The pods that the surge itself evicts, as when their notice ended after their replacement had turned Ready.
+    /// The pods that go although nobody drains them, as when their notice ended after their replacement had turned Ready.
     pub finishing: BTreeSet<Uid>,
+    /// Those of them that can be evicted now.
+    pub unneeded: Vec<(Meta, Recheck)>,
     /// The pods that an extra pod will take over from, so that they need no room of their own.
     pub doubled: HashSet<Uid>,
     /// By workload, each with its reason.
@@ -72,7 +71,7 @@ pub struct Surges {
     /// By pod: why it gets no replacement.
     pub obstacles: BTreeMap<Uid, String>,
     /// By the node that they come from: the replacements that have no node yet.
-    pub lacking_room: BTreeMap<Arc<str>, Lack>,
+    pub unplaced: BTreeMap<Arc<str>, UnplacedReplacements>,
     /// What `limits.extraPods` has left.
     room: u32,
     /// The ReplicaSets that are being prompted to create a pod.
@@ -100,17 +99,12 @@ pub fn plan<'a>(
     let scheduler = &Scheduler::new(snapshot, disruptions);
     let workloads = concerned_workloads(view, departures, scheduler, &mut surges, plan);
     let overdue = triggers::overdue_pods(view, departures);
-    let observe = |workload: &&'a Workload| {
+    for workload in workloads {
         let observed = Observed::new(view, disruptions, scheduler, workload);
-        (record::current_state(&observed), observed)
-    };
-    for batch in workloads.chunks(WORKLOADS_AT_A_TIME) {
-        for (current, observed) in parallel::map(snapshot, batch, observe) {
-            surges.add(&observed, current, &overdue, plan);
-            plan.events.extend(misplacement(&observed, scheduler));
-        }
+        surges.add(&observed, &overdue, plan);
+        plan.events.extend(misplacement(&observed, scheduler));
     }
-    lack::leave_out_plentiful_places(snapshot, departures, &mut surges.lacking_room);
+    unplaced::ignore_plentiful_pod_slots(snapshot, departures, &mut surges.unplaced);
     plan.changes.extend(recount::unmark(view));
     plan.changes
         .extend(retry::follow_up(view, &surges.prompted));
@@ -160,13 +154,9 @@ fn concerned_workloads<'a>(
             surges.rule_out(departure, &obstacle, plan);
         }
     }
-    let stored = Vec::from_iter(snapshot.surges.iter());
-    let owners = parallel::map(snapshot, &stored, |it| {
-        snapshot.workload(&it.meta.key.namespace, &it.spec.workload)
-    });
-    for (surge, owner) in stored.iter().zip(owners) {
+    for surge in snapshot.surges.iter() {
         let wanted = &surge.spec.workload;
-        if let Some(workload) = owner {
+        if let Some(workload) = snapshot.workload(&surge.meta.key.namespace, wanted) {
             workloads.push(workload);
         } else if snapshot.watches(&wanted.api_version, &wanted.kind)
             && view.reached(surge.meta.created.plus(ORPHAN_GRACE))
@@ -181,10 +171,7 @@ fn concerned_workloads<'a>(
     // Someone may have deleted the `Surge` that these changes belong to.
     let changed =
         marked_pods(snapshot).filter(|pod| pod.detached.is_some() || pod.is_marked_surplus());
-    let owners = parallel::map(snapshot, &Vec::from_iter(changed), |pod| {
-        snapshot.workload_of(pod)
-    });
-    workloads.extend(owners.into_iter().flatten());
+    workloads.extend(changed.filter_map(|pod| snapshot.workload_of(pod)));
 
     let mut seen = HashSet::default();
     workloads.retain(|it| seen.insert(&it.meta.uid));
@@ -203,20 +190,13 @@ pub fn verdict_on(
     };
     let scheduler = Scheduler::new(view.snapshot, disruptions);
     let observed = Observed::new(view, disruptions, &scheduler, departure.workload?);
-    let current = record::current_state(&observed);
-    surges.add(&observed, current, &[], &mut Plan::default());
+    surges.add(&observed, &[], &mut Plan::default());
     surges.verdicts.remove(&departure.pod.meta.uid)
 }
 
 impl Surges {
-    fn add(
-        &mut self,
-        observed: &Observed,
-        current: Result<State, String>,
-        overdue: &[&Pod],
-        plan: &mut Plan,
-    ) {
-        let current = match current {
+    fn add(&mut self, observed: &Observed, overdue: &[&Pod], plan: &mut Plan) {
+        let current = match record::current_state(observed) {
             Ok(state) => state,
             Err(obstacle) => {
                 for (_, departure) in observed.to_replace() {
@@ -235,12 +215,7 @@ impl Surges {
         let (replicas, scale_writes) =
             scale::next(observed, &state, &release, !to_detach.is_empty());
         writes.extend(scale_writes);
-        writes.extend(
-            release
-                .finishing
-                .iter()
-                .map(|pod| finish(observed, &state, pod)),
-        );
+
         let promised = replicas
             .most_extra()
             .saturating_add(count(to_detach.iter()));
@@ -249,7 +224,15 @@ impl Surges {
             .saturating_sub(promised.saturating_sub(state.replicas.most_extra()));
 
         let next = State { replicas, ..state };
-        plan.changes.extend(changes(observed, &next, writes));
+        let changes = changes(observed, &next, writes);
+        let is_stored = !changes
+            .iter()
+            .any(|it| it.request.step() == Step::SaveSurge);
+        for pod in release.finishing.iter().filter(|_| is_stored) {
+            self.unneeded
+                .push((pod.meta.clone(), release::recheck(observed, &next)));
+        }
+        plan.changes.extend(changes);
         plan.changes
             .extend(retry::plan(observed, &next, &mut self.prompted));
         self.verdicts.extend(verdict::verdicts(
@@ -267,7 +250,7 @@ impl Surges {
                     .map(|pod| pod.meta.uid.clone()),
             );
         }
-        lack::note(observed, &next, &release, &mut self.lacking_room);
+        unplaced::note(observed, &next, &release, &mut self.unplaced);
         self.finishing
             .extend(release.finishing.iter().map(|pod| pod.meta.uid.clone()));
         self.strategies.insert(
@@ -294,7 +277,7 @@ fn advance(observed: &Observed, mut state: State, release: &Release, overdue: &[
     let stays = |uid| {
         observed
             .attached()
-            .any(|it| it.pod.meta.uid == uid && !release.sees_off(it))
+            .any(|it| it.pod.meta.uid == uid && !release.still_removes(it))
     };
     state
         .pods
@@ -315,7 +298,7 @@ fn changes(observed: &Observed, state: &State, writes: Vec<Change>) -> Vec<Chang
             .refusal(&workload.meta.uid, Step::ReleaseFields)
             .is_none();
     let owes_a_prompt = retry::unaware_sets(observed, state).next().is_some();
-    let is_idle = writes.is_empty() && !recount.is_owed && !owes_a_prompt && !owns_fields;
+    let is_idle = writes.is_empty() && !recount.is_pending && !owes_a_prompt && !owns_fields;
     let deletion = record::delete(observed, state).filter(|_| is_idle);
 
     // The `Surge` describes a change before it is made, so nothing else moves until it is stored.
@@ -354,11 +337,4 @@ fn misplacement(observed: &Observed, scheduler: &Scheduler) -> Option<Event> {
     let message = scheduler.moving(&old_pods).misplacement(&placed)?;
     let event = Event::on_workload(workload, Reason::ReplacementMisplaced, message);
     Some(event.once_for(&surge.meta.uid))
-}
-
-fn finish(observed: &Observed, state: &State, pod: &Pod) -> Change {
-    let message = format!("Evicted, as {} no longer needs it", observed.workload);
-    let recheck = release::recheck(observed, state);
-    let event = Event::on_pod(pod, Reason::Evicted, message);
-    Change::new(&pod.meta, Request::Evict(Some(recheck))).with_events([event])
 }

@@ -304,8 +304,8 @@ impl<'a> Replica<'a> {
         }
     }
 
-    /// Replacements go first to the pods that can use them soonest. Before all come those that are not Ready for the
-    /// moment: they are counted as if they were, so no Ready pod may go on their account.
+    /// Replacements go first to the pods that can use them soonest. Briefly unready pods come before all others: they
+    /// count as available, so releasing a Ready pod ahead of them would be a dip.
     fn place_in_line(&self, view: &View) -> impl Ord + use<'a> {
         let pod = self.pod;
         let turn = self.departure.as_ref().map(|departure| {
@@ -345,8 +345,7 @@ impl<'a> Replica<'a> {
         self.availability == Availability::Available
     }
 
-    /// Whether the workload is owed an available pod for it.
-    pub fn is_owed(&self) -> bool {
+    pub fn counts_towards_availability(&self) -> bool {
         self.is_available() || self.needs_replacement
     }
 

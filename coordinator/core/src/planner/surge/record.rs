@@ -54,11 +54,16 @@ fn begin(observed: &Observed) -> Result<State, String> {
         Some(Err(obstacle)) => return Err(obstacle.clone()),
         None => return Err("no Ready pod has to move".into()),
     };
-    let available_before = count(observed.pods.iter().filter(|it| it.is_owed()));
+    let available_before = count(
+        observed
+            .pods
+            .iter()
+            .filter(|it| it.counts_towards_availability()),
+    );
     let shortfall = workload.replicas.saturating_sub(available_before) as usize;
     let unready = observed
         .attached()
-        .filter(|it| !it.is_ready() && !it.is_owed())
+        .filter(|it| !it.is_ready() && !it.counts_towards_availability())
         .take(shortfall);
     Ok(State {
         phase: strategy.into(),
@@ -73,7 +78,11 @@ fn begin(observed: &Observed) -> Result<State, String> {
 
 fn with_current_pods(observed: &Observed, mut state: State) -> State {
     let view = observed.view;
-    let has_recovered = |uid: &str| observed.find(uid).is_some_and(Replica::is_owed);
+    let has_recovered = |uid: &str| {
+        observed
+            .find(uid)
+            .is_some_and(Replica::counts_towards_availability)
+    };
     state.unready_before.retain(|uid| !has_recovered(uid));
 
     let needs_listing = |it: &Replica| it.is_detached() || it.needs_replacement;
@@ -93,7 +102,11 @@ fn with_current_pods(observed: &Observed, mut state: State) -> State {
 
     let mut state = state.after(Trigger::NewPod, view.now);
     // A `Surge` outlives its pods' shutdown, and the workload may have grown healthier since it began.
-    let available = count(unlisted.iter().filter(|it| it.is_owed()));
+    let available = count(
+        unlisted
+            .iter()
+            .filter(|it| it.counts_towards_availability()),
+    );
     state.available_before = state.available_before.max(available);
     // Pods that have left matter only to a step down, and for as long as they may hold a place in a quota.
     if can_forget {

@@ -11,8 +11,9 @@ use super::{
     state::{Replicas, State},
 };
 use crate::{
+    api::marks,
     planner::{
-        change::{Change, Request, Step, Urgency},
+        change::{Change, Step, Urgency},
         view::View,
     },
     snapshot::{Budget, Pod, Tag},
@@ -25,11 +26,11 @@ pub const RETRY_EVERY: Duration = Duration::from_secs(2);
 pub struct Recount {
     pub changes: Vec<Change>,
     /// A mark has yet to be made, so the `Surge` has to stay.
-    pub is_owed: bool,
+    pub is_pending: bool,
 }
 
-/// A mark names its occasion, and each occasion gets one. A budget that covers other workloads too is right to expect
-/// more pods, and must not be marked without end.
+/// A mark's value names its cause, so each cause leads to one write. Otherwise a budget that also covers other workloads,
+/// and rightly expects more pods, would be marked for ever.
 pub fn plan(observed: &Observed, state: &State) -> Recount {
     let mut recount = Recount::default();
     for budget in &observed.budgets {
@@ -56,10 +57,15 @@ pub fn plan(observed: &Observed, state: &State) -> Recount {
             } else {
                 Urgency::Cleanup
             };
-            let mark = Change::new(&pod.meta, Request::MarkRecount(Some(occasion)));
+            let mark = Change::annotate(
+                &pod.meta,
+                Step::MarkRecount,
+                [(marks::RECOUNT, Some(occasion))],
+            );
             recount.changes.push(mark.at(urgency));
         }
-        recount.is_owed |= (!is_marked || unobserved(observed) > 0) && !observed.is_too_old(state);
+        recount.is_pending |=
+            (!is_marked || unobserved(observed) > 0) && !observed.is_too_old(state);
     }
     recount
 }
@@ -95,7 +101,7 @@ fn unobserved(observed: &Observed) -> u32 {
     count(observed.family.iter().filter(|owner| owner.is_unobserved))
 }
 
-/// A mark goes after its `Surge`, so that nothing asks for it again.
+/// A mark is removed only once its `Surge` is gone, or the surge would write it again.
 pub fn unmark(view: &View) -> impl Iterator<Item = Change> {
     let snapshot = view.snapshot;
     let is_left_over = |pod: &&Pod| {
@@ -103,5 +109,8 @@ pub fn unmark(view: &View) -> impl Iterator<Item = Change> {
         pod.is_active() && pod.recount_mark().is_some() && surge().is_none()
     };
     let pods = snapshot.pods.tagged(Tag::Marked).filter(is_left_over);
-    pods.map(|pod| Change::new(&pod.meta, Request::MarkRecount(None)).at(Urgency::Cleanup))
+    pods.map(|pod| {
+        Change::annotate(&pod.meta, Step::MarkRecount, [(marks::RECOUNT, None)])
+            .at(Urgency::Cleanup)
+    })
 }

@@ -1,6 +1,6 @@
 //! The heart of "no dip": how many extra pods there may be, and which old ones can go because enough are available.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     observe::{Observed, Replica, count},
@@ -10,24 +10,22 @@ use crate::{
     api::Strategy,
     planner::{
         change::{Recheck, Step},
-        deadline::start_up_time,
         tell,
     },
     snapshot::{Pod, Uid, Workload},
     time::Moment,
+    timing::{REACTION, StartUp},
 };
 
 /// How many of the pods that stay, and of those that leave, are read again before an eviction.
 const RECHECKED_PODS: usize = 8;
-/// What a wave costs beyond its start-up: the eviction, the next pod's creation, and timestamps in whole seconds.
-const WAVE_OVERHEAD: Duration = Duration::from_secs(2);
 
 pub struct Release<'a> {
     /// How many extra pods the workload may have now.
     pub limit: u32,
     /// The pods that have to leave, and can.
     pub replaced: Vec<&'a Pod>,
-    /// The pods that the surge itself evicts, because undoing it would be no better or is not possible.
+    /// The pods that go although nobody drains them, because undoing the surge would be no better or is not possible.
     pub finishing: Vec<&'a Pod>,
 }
 
@@ -51,7 +49,9 @@ impl<'a> Release<'a> {
         }
         for replica in &observed.pods {
             let is_called_off = state.lists(replica.pod) && replica.wanting_replacement().is_none();
-            if is_called_off && goes_all_the_same(observed, state, replica, &mut spare) {
+            if is_called_off
+                && should_evict_after_cancellation(observed, state, replica, &mut spare)
+            {
                 finishing.push(replica.pod);
             }
         }
@@ -70,8 +70,8 @@ impl<'a> Release<'a> {
         self.finishing.iter().any(|it| it.meta.uid == pod.meta.uid)
     }
 
-    /// Whether the surge still has to see the pod off.
-    pub fn sees_off(&self, replica: &Replica) -> bool {
+    /// Whether the pod still has to go before the surge can end.
+    pub fn still_removes(&self, replica: &Replica) -> bool {
         replica.wanting_replacement().is_some() || self.finishes(replica.pod)
     }
 }
@@ -87,10 +87,17 @@ fn extra_pod_limit(observed: &Observed, state: &State, room: u32) -> u32 {
         .min()
         && (1..leaving).contains(&limit)
     {
-        let start_up = start_up_time(observed.pods.iter().map(|replica| replica.pod));
-        let wave = start_up.unwrap_or_default() + workload.min_ready + WAVE_OVERHEAD;
+        let waves = leaving.div_ceil(limit);
+        let start_up = departures()
+            .next()
+            .and_then(|it| StartUp::of(view.snapshot, it.pod, &it.settings).known());
+        let wave = match start_up {
+            Some(start_up) => start_up.saturating_add(REACTION),
+            // The first wave measures it. If that takes longer than this, the others could not follow one by one.
+            None => due.after(state.started_at) / waves.saturating_add(1),
+        };
         // The waves collapse into one at the last moment at which they would all have fitted.
-        if view.reached(due.minus(wave.saturating_mul(leaving.div_ceil(limit)))) {
+        if view.reached(due.minus(wave.saturating_mul(waves))) {
             limit = leaving;
         }
     }
@@ -101,12 +108,11 @@ fn extra_pod_limit(observed: &Observed, state: &State, room: u32) -> u32 {
             .refusal(&workload.meta.uid, Step::Scale)
             .is_some();
     let room = if is_refused_more { 0 } else { room };
-    // Extra pods that are on their way are never taken back for a limit's sake.
+    // A limit never takes back extra pods that have been asked for.
     limit.clamp(held, held.saturating_add(room))
 }
 
-/// For a pod whose notice has ended.
-fn goes_all_the_same(
+fn should_evict_after_cancellation(
     observed: &Observed,
     state: &State,
     replica: &Replica,
@@ -190,7 +196,7 @@ impl<'a> Spare<'a> {
         }
     }
 
-    /// Sets a spare pod against the replica, and says whether there was one.
+    /// Uses up a spare pod for the replica, and says whether there was one. `regardless` uses one up even if not.
     fn take(&mut self, replica: &Replica, regardless: bool) -> bool {
         let in_set = replica
             .set

@@ -58,7 +58,7 @@ pub fn unaware_sets<'a>(
         .filter(|_| !observed.is_too_old(state))
 }
 
-/// Sees to the marked ReplicaSets that no surge prompts any more.
+/// Renews or removes the marks of the ReplicaSets that no surge prompts any more.
 pub fn follow_up(view: &View, prompted: &BTreeSet<Uid>) -> Vec<Change> {
     let left_over = retried_sets(view.snapshot).filter(|set| !prompted.contains(&set.meta.uid));
     let change = |set: &Workload| {

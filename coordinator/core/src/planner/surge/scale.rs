@@ -13,7 +13,7 @@ use crate::{
         change::{Change, Request, Step},
         event::{Event, Reason},
     },
-    snapshot::Workload,
+    snapshot::{Pod, Workload},
 };
 
 /// The replicas' next state, and the writes to make in this one. `is_detaching`: pods are about to be detached.
@@ -92,7 +92,7 @@ fn write(workload: &Workload, original: u32, extra: u32) -> Change {
 fn wanted_extra(observed: &Observed, state: &State, release: &Release) -> u32 {
     let leaving = observed
         .attached()
-        .filter(|it| state.lists(it.pod) && release.sees_off(it));
+        .filter(|it| state.lists(it.pod) && release.still_removes(it));
     let leaving = count(leaving);
     let wanted = leaving.min(release.limit);
     // A StatefulSet drops its highest ordinals, which are the very pods that stand in for the ones still to go.
@@ -155,7 +155,7 @@ fn mark_surplus(observed: &Observed, surplus: usize) -> Vec<Change> {
     pods.retain(|pod| pod.annotations.get(marks::DELETION_COST).is_none());
     pods.retain(|pod| !observed.view.has_failed(&pod.meta.uid, Step::MarkSurplus));
     pods.iter()
-        .map(|pod| Change::new(&pod.meta, Request::MarkSurplus(true)))
+        .map(|pod| set_deletion_cost(pod, Some(marks::SURPLUS_COST)))
         .collect()
 }
 
@@ -164,7 +164,13 @@ pub fn unmark_surplus(observed: &Observed, stays: impl Fn(&Replica) -> bool) -> 
         .pods
         .iter()
         .filter(|it| it.pod.is_marked_surplus() && stays(it));
-    marked
-        .map(|it| Change::new(&it.pod.meta, Request::MarkSurplus(false)))
-        .collect()
+    marked.map(|it| set_deletion_cost(it.pod, None)).collect()
+}
+
+fn set_deletion_cost(pod: &Pod, cost: Option<&str>) -> Change {
+    Change::annotate(
+        &pod.meta,
+        Step::MarkSurplus,
+        [(marks::DELETION_COST, cost.map(Into::into))],
+    )
 }

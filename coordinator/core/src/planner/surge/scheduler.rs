@@ -2,13 +2,13 @@
 
 use crate::{
     planner::disruption::Disruptions,
-    scheduling::{Closing, Cluster, Move},
+    scheduling::{Cluster, DrainingNodes, Move},
     snapshot::{Pod, Snapshot},
 };
 
 pub struct Scheduler<'a> {
     cluster: Cluster<'a>,
-    closing: Closing<'a>,
+    closing: DrainingNodes<'a>,
 }
 
 impl<'a> Scheduler<'a> {

@@ -86,7 +86,7 @@ fn may_harm_others(snapshot: &Snapshot, workload: &Workload, moving: Move) -> bo
         .old_pods
         .iter()
         .any(|pod| moving.cluster.may_preempt(pod))
-        || room_for_extra_pods(snapshot, workload, moving, MOST_NODES) != Room::Harmless
+        || room_for_extra_pods(snapshot, workload, moving, MOST_NODES) != Room::Enough
 }
 
 /// Under scale each old pod brings two: its replacement, and the one that the owner starts between the eviction and
@@ -98,7 +98,7 @@ pub fn room_for_extra_pods(
     most_nodes: usize,
 ) -> Room {
     let Some(pod) = moving.old_pods.first() else {
-        return Room::Harmless;
+        return Room::Enough;
     };
     let mut placed = snapshot.pods_of(workload);
     placed.retain(|pod| pod.is_active() && pod.node.is_some());

@@ -23,7 +23,7 @@ use crate::{
 pub const UNDO_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long after a pod has gone its place in a quota is free, and the ReplicaSet has taken it.
 const QUOTA_LAG: Duration = Duration::from_secs(10);
-/// How long a refusal to create the replacement has to last, before it is taken as meant.
+/// How long a refusal to create the replacement has to last, before it counts as deliberate.
 const LASTING_REFUSAL: Duration = Duration::from_secs(10);
 
 /// What it means that the replicas are not as predrain meant them. `before` is what was stored.
@@ -39,7 +39,7 @@ pub fn from_interference(
             format!("scaling it was refused: {refusal}"),
             before.extra() > 0,
         ),
-        // A new value is a new wish, and can be surged from. The old one again is a tool that would fight.
+        // A new count can be surged from. The original count again means that a tool reverts our writes.
         Interference::Overwritten => {
             let writer = workload.replicas_manager.as_deref().unwrap_or("someone");
             let why = format!("{writer} set its replicas to {}", workload.replicas);
@@ -60,7 +60,7 @@ pub fn from_obstacles(
         || observed
             .detached()
             .any(|it| it.wanting_replacement().is_some())
-        || leans_on_extra_pods(observed, state);
+        || depends_on_extra_pods(observed, state);
     if state.is_abandoned() || !is_under_way {
         return None;
     }
@@ -97,7 +97,7 @@ fn cannot_scale(observed: &Observed, why: String) -> Option<Trigger> {
 }
 
 /// Extra pods can outlast the pods that they came for, as when a StatefulSet's member does not come back.
-fn leans_on_extra_pods(observed: &Observed, state: &State) -> bool {
+fn depends_on_extra_pods(observed: &Observed, state: &State) -> bool {
     let undoing_costs_a_ready_pod = observed
         .detached()
         .any(|it| it.is_ready() && !it.is_wanted())
@@ -155,12 +155,12 @@ fn why_no_pod_comes(observed: &Observed, state: &State) -> Option<String> {
         return None;
     }
     let departures = || observed.to_replace().map(|(_, departure)| departure);
-    let is_meant = if failure.is_full_quota() {
+    let is_deliberate = if failure.is_full_quota() {
         !state.pods.iter().any(|it| is_freeing_room(view, it))
     } else {
         failure.is_denial() && departures().all(|it| it.cut_off.is_none())
     };
-    let is_final = (is_meant && view.reached(failure.since.plus(LASTING_REFUSAL)))
+    let is_final = (is_deliberate && view.reached(failure.since.plus(LASTING_REFUSAL)))
         || departures().all(|it| view.reached(it.due.minus(UNDO_TIMEOUT)));
     // Where the pods cannot go without a replacement, only the surge can still end the drain.
     let is_the_only_way = departures().all(|it| stays_without_surge(view, state, it));

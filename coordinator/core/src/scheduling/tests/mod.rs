@@ -1,8 +1,8 @@
 //! Small clusters, written as the API server would give them.
 
+mod fit_checker;
 mod properties;
 mod tables;
-mod vacancies;
 
 use k8s_openapi::api::core::v1 as core;
 use serde_json::{Value, from_value, json};

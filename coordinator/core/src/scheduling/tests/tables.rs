@@ -270,9 +270,9 @@ fn says_why_no_other_node_has_room() {
             .namespaces
             .put(from_value::<core::Namespace>(namespace).unwrap().into());
         let found = ask(&snapshot, true, |moving, pod| {
-            let mut vacancies = Vacancies::new(moving.cluster);
-            match vacancies.prospects(moving.closing, &[pod]).pop()? {
-                Prospect::NoRoom { reasons, .. } => Some(reasons),
+            let mut fit_checker = FitChecker::new(moving.cluster);
+            match fit_checker.fits(moving.closing, &[pod]).pop()? {
+                Fit::NoRoom { reasons, .. } => Some(reasons),
                 _ => None,
             }
         });
@@ -473,12 +473,12 @@ fn counts_the_room_for_a_replacement_and_an_extra_pod() {
     let device = json!({"spec": {"resourceClaims": [{"name": "gpu"}]}});
     let over_nodes = |patch| cluster(&three, &spread(HOSTNAME, patch), &["a2", "b1"]);
     for (name, snapshot, expected) in [
-        ("room for two", cluster(&two, &cpu("2"), &[]), Harmless),
+        ("room for two", cluster(&two, &cpu("2"), &[]), Enough),
         ("room for one", cluster(&two, &cpu("3"), &[]), Short),
         (
             "one on each of two nodes",
             cluster(&three, &cpu("3"), &[]),
-            Harmless,
+            Enough,
         ),
         (
             "a neighbour moves too",
@@ -489,7 +489,7 @@ fn counts_the_room_for_a_replacement_and_an_extra_pod() {
         (
             "a port on two nodes",
             cluster(&three, &port(json!({})), &[]),
-            Harmless,
+            Enough,
         ),
         (
             "one per zone",
@@ -504,12 +504,12 @@ fn counts_the_room_for_a_replacement_and_an_extra_pod() {
         (
             "unless taints count",
             over_nodes(json!({"nodeTaintsPolicy": "Honor"})),
-            Harmless,
+            Enough,
         ),
         (
             "no other node could ever take it",
             cluster(&two, &pinned, &[]),
-            Harmless,
+            Enough,
         ),
         (
             "room beyond the nodes looked at",

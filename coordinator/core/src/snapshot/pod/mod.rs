@@ -5,13 +5,12 @@ mod read;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube_core::ObjectMeta;
+
 use predrain_sidecar::protocol::Notice;
 
-pub(super) use self::read::sleep_of;
 use super::{
-    Meta, Row, Tag, Uid, containers::Containers, labels::Labels, manners::Manners, names::shared,
-    placement::Placement, resources::Resources, start_up::StartUp, workload::Workload,
+    Meta, Owner, Row, Tag, containers::Containers, labels::Labels, lifecycle::LifecycleTraits,
+    placement::Placement, resources::Resources, start_times::StartTimes, workload::Workload,
 };
 use crate::{
     api::marks::{self, BoostMark, Detachment, HookOutcome, Loans},
@@ -34,14 +33,14 @@ pub struct Pod {
     pub state: PodState,
     /// When it stopped being Ready, if it has been.
     pub was_ready_until: Option<Timestamp>,
-    pub start_up: StartUp,
+    pub start_times: StartTimes,
     /// Its containers are not restarted once they have succeeded.
     pub runs_to_completion: bool,
 
-    /// Of the wait under `settle: auto` this and the sleep include only the floor, since a deadline ends the rest.
+    /// Under `settle: auto`, this and the sleep count only the minimum wait, since a deadline cuts the rest short.
     pub grace: Duration,
     pub pre_stop_sleep: Duration,
-    pub manners: Manners,
+    pub lifecycle: LifecycleTraits,
     /// Has one of the two `system-*-critical` priority classes.
     pub critical: bool,
     /// Looks like a network or storage plug-in, which other pods need in order to stop.
@@ -71,30 +70,6 @@ pub enum PodState {
         since: Timestamp,
     },
     Finished,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Owner {
-    pub api_version: Arc<str>,
-    pub kind: Arc<str>,
-    pub name: Arc<str>,
-    pub uid: Uid,
-}
-
-impl Owner {
-    pub fn controlling(meta: &ObjectMeta) -> Option<Self> {
-        let owner = meta
-            .owner_references
-            .iter()
-            .flatten()
-            .find(|owner| owner.controller == Some(true))?;
-        Some(Self {
-            api_version: shared(&owner.api_version),
-            kind: shared(&owner.kind),
-            name: shared(&owner.name),
-            uid: Uid::shared(&owner.uid),
-        })
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -128,7 +103,7 @@ impl Pod {
     }
 
     pub fn scheduled_at(&self) -> Option<Timestamp> {
-        let waited = self.start_up.waiting_for_node();
+        let waited = self.start_times.waiting_for_node();
         self.node.is_some().then(|| self.meta.created.plus(waited))
     }
 
@@ -275,8 +250,11 @@ impl Row for Pod {
         tags.into_iter().flatten().collect()
     }
 
-    /// An eviction cannot be taken back, so an update from before it must not bring the pod back to life.
     fn inherit(&mut self, earlier: &Self) {
+        // An eviction cannot be taken back, so an update from before it must not bring the pod back to life.
         self.meta.deleting = self.meta.deleting.or(earlier.meta.deleting);
+        // A restart or a failed probe overwrites the times of the first start.
+        let measured = &mut self.start_times.seconds_until_ready;
+        *measured = earlier.start_times.seconds_until_ready.or(*measured);
     }
 }

@@ -6,17 +6,18 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use predrain_sidecar::protocol::PORT_NAME;
 
-use super::{Claim, DEFAULT_GRACE, ENABLE_DAEMON_SET_EVICTION, MIRROR, Owner, Pod, PodState};
+use super::{Claim, DEFAULT_GRACE, ENABLE_DAEMON_SET_EVICTION, MIRROR, Pod, PodState};
 use crate::{
     api::{
         marks::{self, Detachment},
         settle,
     },
     snapshot::{
-        Containers, Labels, Manners, Meta, Placement, Resources, StartUp,
+        Containers, Labels, LifecycleTraits, Meta, Owner, Placement, Resources, StartTimes,
+        lifecycle::sleep_of,
         names::{Copies, shared},
     },
-    time::{HumanDuration, Moment},
+    time::Moment,
 };
 
 thread_local! {
@@ -72,14 +73,14 @@ impl From<core::Pod> for Pod {
             controller,
             state: state(&status, sidecar(&spec)),
             was_ready_until: was_ready_until(&status),
-            start_up: StartUp::read(&status, meta.created),
+            start_times: StartTimes::read(&spec, &status, meta.created),
             runs_to_completion: matches!(
                 spec.restart_policy.as_deref(),
                 Some("Never" | "OnFailure")
             ),
 
             pre_stop_sleep: pre_stop_sleep(&spec).unwrap_or_default(),
-            manners: Manners::read(&spec),
+            lifecycle: LifecycleTraits::read(&spec),
             grace: grace
                 .map_or(DEFAULT_GRACE, Duration::from_secs)
                 .saturating_sub(settle::beyond_floor(&spec)),
@@ -218,23 +219,6 @@ fn pre_stop_sleep(spec: &core::PodSpec) -> Option<Duration> {
     hooks.filter_map(sleep_of).chain(settle::floor(spec)).max()
 }
 
-pub(in crate::snapshot) fn sleep_of(hook: &core::LifecycleHandler) -> Option<Duration> {
-    match (&hook.sleep, &hook.exec) {
-        (Some(sleep), _) => sleep.seconds.try_into().ok().map(Duration::from_secs),
-        (_, exec) => Some(sleep_in(&exec.as_ref()?.command.as_ref()?.join(" "))),
-    }
-}
-
-fn sleep_in(command: &str) -> Duration {
-    let words = command.split(|c: char| c.is_whitespace() || ";&|()\"'".contains(c));
-    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-    let sleeps = words
-        .windows(2)
-        .filter(|pair| pair[0].rsplit('/').next() == Some("sleep"));
-    let durations = sleeps.filter_map(|pair| pair[1].parse::<HumanDuration>().ok());
-    durations.fold(Duration::ZERO, |sum, it| sum.saturating_add(it.0))
-}
-
 /// The kubelet first reports `Ready=False` as it takes the pod on, so a later transition was one from Ready.
 fn was_ready_until(status: &core::PodStatus) -> Option<Timestamp> {
     let mut conditions = status.conditions.iter().flatten();
@@ -260,7 +244,7 @@ fn exited_at(status: &core::PodStatus) -> Option<Timestamp> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+
     use serde_json::{Value, json};
 
     use super::*;
@@ -324,16 +308,6 @@ mod tests {
                 Some(at(until)),
                 "{exits:?}"
             );
-        }
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded(256))]
-
-        #[test]
-        fn a_sleep_is_found_among_any_other_commands(before in "[a-r0-9 /;&'-]{0,20}", seconds in 0..999u64) {
-            let found = sleep_in(&format!("{before}; sleep {seconds}"));
-            prop_assert_eq!(found, Duration::from_secs(seconds));
         }
     }
 }

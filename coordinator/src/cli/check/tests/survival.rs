@@ -10,8 +10,8 @@ fn a_dump_of_a_cluster_gives_the_start_up_time_of_its_pods() {
         "Deployment/web in shop: surges, but is at risk
   settings  surge: true (workload)
   strategy  scale, as nothing else manages its replicas
-  start-up  needs 48 s; AWS leaves 87 s, Azure leaves 17 s at best, GCP leaves 0 s
-  advice    needs 48 s; Azure leaves 17 s: it will dip under a spot notice there, so keep a second replica on another node, or have a hint move it with policy.rebalance.action: prepare [too-little-time]
+  start-up  needs 48 s; AWS leaves 85 s, Azure leaves 15 s at best, GCP leaves 0 s
+  advice    needs 48 s; Azure leaves 15 s: it will dip under a spot notice there, so keep a second replica on another node, or have a hint move it with policy.rebalance.action: prepare [too-little-time]
 
 1 of 1 workload at risk. 0 errors, 1 piece of advice.
 "
@@ -71,7 +71,10 @@ fn nothing_survives_that_is_not_ready_or_that_the_release_would_not_surge() {
 #[test]
 fn a_node_of_gke_gives_no_notice_whatever_other_machines_on_gcp_get() {
     let release = Release {
-        gcp_notice: std::time::Duration::from_secs(120),
+        policy: Policy {
+            gcp_notice: std::time::Duration::from_secs(120),
+            ..Policy::default()
+        },
         ..Release::default()
     };
     for (label, outcome) in [
@@ -212,14 +215,17 @@ fn survives_is_said_only_of_what_would() {
 #[test]
 fn a_manifest_survives_up_to_a_start_up_that_depends_on_the_cloud() {
     let release = Release {
-        gcp_notice: std::time::Duration::from_secs(120),
+        policy: Policy {
+            gcp_notice: std::time::Duration::from_secs(120),
+            ..Policy::default()
+        },
         ..Release::default()
     };
     for (flags, longest, provisos) in [
-        ("", Some(17), 2),
-        ("--cloud AKS", Some(17), 2),
-        ("--cloud aws,gcp", Some(87), 1),
-        ("--cloud none", Some(600), 1),
+        ("", Some(15), 2),
+        ("--cloud AKS", Some(15), 2),
+        ("--cloud aws,gcp", Some(85), 1),
+        ("--cloud none", Some(598), 1),
         ("--cloud gke", None, 0),
     ] {
         let forecast = &report(&web(json!({})).to_string(), flags, &release).workloads[0];

@@ -1,0 +1,168 @@
+//! What a pod's containers say about how it starts and stops, in a few bytes.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Container, LifecycleHandler, PodSpec};
+use predrain_sidecar::protocol::PORT_NAME;
+
+use crate::{api::settle::SettleHook, time::HumanDuration};
+
+/// The names of images and programs that keep their data on their own disk, by product.
+const STORES: [(&str, &[&str]); 15] = [
+    (
+        "Redis",
+        &["redis", "redis-server", "redis-stack", "redis-stack-server"],
+    ),
+    ("Valkey", &["valkey", "valkey-server"]),
+    (
+        "PostgreSQL",
+        &[
+            "postgres",
+            "postgresql",
+            "postgis",
+            "pgvector",
+            "timescaledb",
+        ],
+    ),
+    (
+        "MySQL",
+        &["mysql", "mysqld", "mysql-server", "percona-server"],
+    ),
+    ("MariaDB", &["mariadb", "mariadbd"]),
+    (
+        "MongoDB",
+        &["mongo", "mongod", "mongodb", "mongodb-community-server"],
+    ),
+    ("Elasticsearch", &["elasticsearch"]),
+    ("OpenSearch", &["opensearch"]),
+    ("Cassandra", &["cassandra"]),
+    ("ClickHouse", &["clickhouse", "clickhouse-server"]),
+    ("etcd", &["etcd"]),
+    ("ZooKeeper", &["zookeeper", "cp-zookeeper"]),
+    ("Kafka", &["kafka", "cp-kafka"]),
+    ("RabbitMQ", &["rabbitmq", "rabbitmq-server"]),
+    ("MinIO", &["minio"]),
+];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LifecycleTraits {
+    /// A probe or a gate keeps a new pod from being Ready.
+    pub checks_readiness: bool,
+    /// The longest initial delay of those probes, in seconds.
+    pub probe_delay: u16,
+    /// The weakest among the containers that serve.
+    pub pre_stop: PreStop,
+    /// All run the `pause` image, which does nothing and stops at once.
+    pub only_pause: bool,
+    /// An index into [`STORES`].
+    store: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PreStop {
+    #[default]
+    Missing,
+    /// A hook that may or may not take any time.
+    Unknown,
+    Sleeps,
+}
+
+impl LifecycleTraits {
+    pub(super) fn read(spec: &PodSpec) -> Self {
+        let all = || spec.containers.iter();
+        let probes = || all().flat_map(|it| it.startup_probe.iter().chain(&it.readiness_probe));
+        let delay = probes().filter_map(|it| it.initial_delay_seconds).max();
+        let has_gate = spec.readiness_gates.iter().flatten().next().is_some();
+        let serving = all().filter(|it| serves(it)).map(pre_stop).min();
+        Self {
+            checks_readiness: has_gate || probes().next().is_some(),
+            probe_delay: delay.map_or(0, |it| it.clamp(0, u16::MAX.into()) as u16),
+            pre_stop: serving
+                .or_else(|| all().map(pre_stop).max())
+                .unwrap_or_default(),
+            only_pause: all().map(|it| image_name(it) == "pause").min() == Some(true),
+            store: all().find_map(store),
+        }
+    }
+
+    /// The database or the like that it runs, if that is a well-known one.
+    pub fn store(self) -> Option<&'static str> {
+        Some(STORES.get(usize::from(self.store?))?.0)
+    }
+}
+
+fn serves(container: &Container) -> bool {
+    let mut ports = container.ports.iter().flatten();
+    container.readiness_probe.is_some() || ports.any(|it| it.name.as_deref() != Some(PORT_NAME))
+}
+
+fn pre_stop(container: &Container) -> PreStop {
+    match container
+        .lifecycle
+        .as_ref()
+        .and_then(|it| it.pre_stop.as_ref())
+    {
+        None => PreStop::Missing,
+        Some(_) if SettleHook::of(container).is_some() => PreStop::Sleeps,
+        Some(hook) if sleep_of(hook).is_some_and(|it| !it.is_zero()) => PreStop::Sleeps,
+        Some(hook) if hook.sleep.is_some() => PreStop::Missing,
+        Some(_) => PreStop::Unknown,
+    }
+}
+
+/// Without its registry, path, tag and digest.
+fn image_name(container: &Container) -> &str {
+    let image = container.image.as_deref().unwrap_or_default();
+    last_part(image)
+        .split([':', '@'])
+        .next()
+        .unwrap_or_default()
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+fn store(container: &Container) -> Option<u8> {
+    let program = container.command.iter().flatten().next();
+    let names = [
+        image_name(container),
+        program.map_or("", |it| last_part(it)),
+    ];
+    let is_it = |(_, known): &(_, &[&str])| names.iter().any(|name| known.contains(name));
+    STORES.iter().position(is_it)?.try_into().ok()
+}
+
+pub(super) fn sleep_of(hook: &LifecycleHandler) -> Option<Duration> {
+    match (&hook.sleep, &hook.exec) {
+        (Some(sleep), _) => sleep.seconds.try_into().ok().map(Duration::from_secs),
+        (_, exec) => Some(sleep_in(&exec.as_ref()?.command.as_ref()?.join(" "))),
+    }
+}
+
+fn sleep_in(command: &str) -> Duration {
+    let words = command.split(|c: char| c.is_whitespace() || ";&|()\"'".contains(c));
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let sleeps = words
+        .windows(2)
+        .filter(|pair| pair[0].rsplit('/').next() == Some("sleep"));
+    let durations = sleeps.filter_map(|pair| pair[1].parse::<HumanDuration>().ok());
+    durations.fold(Duration::ZERO, |sum, it| sum.saturating_add(it.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn a_sleep_is_found_among_any_other_commands(before in "[a-r0-9 /;&'-]{0,20}", seconds in 0..999u64) {
+            let found = sleep_in(&format!("{before}; sleep {seconds}"));
+            prop_assert_eq!(found, Duration::from_secs(seconds));
+        }
+    }
+}
