@@ -45,7 +45,7 @@ fn judge(record: &Record, loss: &Loss, event: &Change) -> Result<(), &'static st
             if attempts.is_empty() {
                 return Err("is about another surge");
             }
-            let met_it = |attempt| obstacles::stopped_the_surge(attempt, message);
+            let met_it = |attempt| obstacles::was_there(attempt, &event.object);
             attempts.iter().any(met_it)
         }
         _ if !names(message, loss.pod) => return Err("is about another pod"),
@@ -56,7 +56,7 @@ fn judge(record: &Record, loss: &Loss, event: &Change) -> Result<(), &'static st
                 began: when,
                 ended: loss.at,
             };
-            obstacles::ruled_out_a_surge(&attempt, message)
+            obstacles::was_there(&attempt, &event.object)
         }
         "CutOffReached" => limits::cut_off_had_come(record, loss, when),
         _ => limits::wait_had_ended(record, loss, when),

@@ -83,6 +83,7 @@ fn broken(record: &Record, waivers: &Waivers) -> Vec<String> {
     };
     [
         under("No dip", dips::unexcused(record, &waivers.dips)),
+        under("Known words", obstacles::in_unknown_words(record)),
         under("Budgets hold", budgets::bypasses(record)),
         under("No trace", traces::left(record, &waivers.traces)),
         under("No finalizers", traces::finalizers(record)),

@@ -1,5 +1,6 @@
 //! Whether what kept a pod from being replaced was really there. It shares no code with the planner.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -42,13 +43,15 @@ const AGAINST_A_SURGE: &[Obstacle] = &[
         };
         it.owner(is_halted) && !it.can_be_detached()
     }),
-    ("a StatefulSet", |it| {
+    ("a StatefulSet is surged only", |it| {
         it.loss.creator()["kind"] == "StatefulSet" && it.loss.setting("strategy") != "scale"
     }),
     ("cannot be surged", |it| {
         it.owner(|owner| owner["spec"]["replicas"].is_null())
     }),
     ("extraOwners", owner_is_unlisted),
+    ("it has no owner", |it| it.loss.pod.controller().is_none()),
+    ("it is being deleted", |it| it.owner(Object::is_terminating)),
     ("eviction autoscaler", eviction_autoscaler_surges),
     ("attaches to one node", has_a_single_attach_volume),
     ("strategy is detach", |it| {
@@ -76,8 +79,7 @@ const DURING_A_SURGE: &[Obstacle] = &[
     ("going too", replacement_had_to_move),
     ("anti-affinity", repelled_by_the_old_pod),
     ("host port", port_held_by_the_old_pod),
-    ("hostPort", port_held_by_the_old_pod),
-    ("spread", |it| {
+    ("its topology spread", |it| {
         it.unschedulable_for("topology spread") && it.has_an_open_node_in(it.spread_domains())
     }),
     ("a shortage of", |it| {
@@ -110,28 +112,39 @@ const DURING_A_SURGE: &[Obstacle] = &[
     }),
 ];
 
-pub fn ruled_out_a_surge(attempt: &Attempt, message: &str) -> bool {
-    was_there(AGAINST_A_SURGE.iter(), attempt, message)
+/// What an Event with this reason can name.
+fn obstacles_for(reason: &str) -> impl Iterator<Item = &'static Obstacle> {
+    let during = if reason == "SurgeAbandoned" {
+        DURING_A_SURGE
+    } else {
+        &[]
+    };
+    AGAINST_A_SURGE.iter().chain(during)
 }
 
-pub fn stopped_the_surge(attempt: &Attempt, message: &str) -> bool {
-    was_there(
-        AGAINST_A_SURGE.iter().chain(DURING_A_SURGE),
-        attempt,
-        message,
-    )
+fn named_by(event: &Value) -> impl Iterator<Item = &'static Obstacle> {
+    let message = event.text("/message");
+    obstacles_for(event.text("/reason")).filter(move |(words, _)| message.contains(words))
 }
 
-/// An obstacle that the message names must have been there. One in other words passes only if some obstacle was.
-fn was_there<'a>(
-    obstacles: impl Iterator<Item = &'a Obstacle>,
-    attempt: &Attempt,
-    message: &str,
-) -> bool {
-    let (named, others): (Vec<&Obstacle>, _) =
-        obstacles.partition(|(words, _)| message.contains(words));
-    let claimed = if named.is_empty() { others } else { named };
-    claimed.iter().any(|(_, test)| test(attempt))
+/// Whether an obstacle that the Event names was there.
+pub fn was_there(attempt: &Attempt, event: &Value) -> bool {
+    named_by(event).any(|(_, test)| test(attempt))
+}
+
+/// Such an Event cannot be checked, so it fails the scenario even if no dip depends on it.
+pub fn in_unknown_words(record: &Record) -> Vec<String> {
+    let events = record.of("events").map(|change| &*change.object);
+    let unknown = events.filter(|event| {
+        ["NotSurged", "SurgeAbandoned"].contains(&event.text("/reason"))
+            && event.text("/source/component") == "predrain"
+            && named_by(event).next().is_none()
+    });
+    let finding = |event: &Value| {
+        let (reason, message) = (event.text("/reason"), event.text("/message"));
+        format!("{reason} {message:?} names no obstacle that promises/obstacles.rs knows")
+    };
+    Vec::from_iter(BTreeSet::from_iter(unknown.map(finding)))
 }
 
 impl Attempt<'_> {
@@ -275,4 +288,34 @@ fn repelled_by_the_old_pod(attempt: &Attempt) -> bool {
 
 fn port_held_by_the_old_pod(attempt: &Attempt) -> bool {
     attempt.unschedulable_for("free ports") && attempt.keeps_its_node_open()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+
+    fn product_source(path: &Path) -> String {
+        if path.file_stem().is_some_and(|name| name == "tests") {
+            String::new()
+        } else if let Ok(entries) = fs::read_dir(path) {
+            entries
+                .map(|entry| product_source(&entry.unwrap().path()))
+                .collect()
+        } else {
+            fs::read_to_string(path).unwrap()
+        }
+    }
+
+    /// No scenario provokes some of the messages, so a rewording would go unnoticed.
+    #[test]
+    fn the_product_still_uses_all_known_words() {
+        let core = Path::new(env!("CARGO_MANIFEST_DIR")).join("../coordinator/core/src");
+        let source = product_source(&core);
+        for (words, _) in obstacles_for("SurgeAbandoned") {
+            assert!(source.contains(words), "no message has {words:?}");
+        }
+    }
 }

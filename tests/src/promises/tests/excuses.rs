@@ -229,9 +229,7 @@ fn not_surged_needs_the_obstacle_that_it_names() {
     for (mut story, because, found) in [
         (recreate(), "its strategy is Recreate", KEPT),
         (recreate(), "its maxSurge is 0", DIP),
-        (recreate(), "of something", KEPT),
         (replica_set(), "its strategy is Recreate", DIP),
-        (replica_set(), "of something", DIP),
         (
             Story::with("statefulsets", detach("StatefulSet")),
             "its strategy is detach",
@@ -242,10 +240,14 @@ fn not_surged_needs_the_obstacle_that_it_names() {
             "its strategy is detach",
             DIP,
         ),
-        (Story::begin(), "a StatefulSet stays", KEPT),
+        (
+            Story::begin(),
+            "a StatefulSet is surged only by scale",
+            KEPT,
+        ),
         (
             Story::with("statefulsets", scaled),
-            "a StatefulSet stays",
+            "a StatefulSet is surged only by scale",
             DIP,
         ),
         (
@@ -257,6 +259,20 @@ fn not_surged_needs_the_obstacle_that_it_names() {
     ] {
         story.evict("NotSurged", because).breaks(found);
     }
+}
+
+#[test]
+fn unknown_words_fail_even_beside_a_true_obstacle_or_without_a_dip() {
+    let both = &["No dip", "Known words"];
+    Story::begin()
+        .evict("NotSurged", "of something")
+        .breaks(both);
+    let mut story = replica_set();
+    story.fail_to_create("True");
+    story.abandon("of something").breaks(both);
+    Story::begin()
+        .say("web", "NotSurged", "Pod old goes, as of something")
+        .breaks(&["Known words"]);
 }
 
 #[test]
