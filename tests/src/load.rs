@@ -1,6 +1,9 @@
 //! An open-loop load generator: requests leave on a fixed schedule, however the earlier ones fare.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -48,7 +51,7 @@ impl Load {
     /// Each request has a connection of its own, so that each is routed afresh.
     pub fn start(target: SocketAddr, per_second: u32) -> Self {
         Self::of(per_second, move || {
-            request(target, "GET", "/", "", PATIENCE)
+            exchange(from_unused_port(target), target, ("GET", "/", ""), PATIENCE)
         })
     }
 
@@ -114,8 +117,35 @@ pub async fn request(
     body: &str,
     patience: Duration,
 ) -> Result<(u16, String)> {
+    let connect = TcpStream::connect(target);
+    exchange(connect, target, (method, path, body), patience).await
+}
+
+/// A node remembers for two minutes where it sent a connection that got no answer. If the kernel picked the same port
+/// again, that request would go to the dead pod too, long after the outage.
+async fn from_unused_port(target: SocketAddr) -> io::Result<TcpStream> {
+    // Below the ports that the kernel hands out.
+    const PORTS: Range<u16> = 12_000..32_768;
+    static USED: AtomicUsize = AtomicUsize::new(0);
+    let port = PORTS.start + (USED.fetch_add(1, Ordering::Relaxed) % PORTS.len()) as u16;
+    let (socket, any) = match target {
+        SocketAddr::V4(_) => (TcpSocket::new_v4()?, IpAddr::from([0_u8; 4])),
+        SocketAddr::V6(_) => (TcpSocket::new_v6()?, IpAddr::from([0_u8; 16])),
+    };
+    socket.set_reuseaddr(true)?;
+    // If another program has the port, the kernel picks one.
+    let _ = socket.bind(SocketAddr::new(any, port));
+    socket.connect(target).await
+}
+
+async fn exchange(
+    connect: impl Future<Output = io::Result<TcpStream>>,
+    target: SocketAddr,
+    (method, path, body): (&str, &str, &str),
+    patience: Duration,
+) -> Result<(u16, String)> {
     let exchange = async {
-        let stream = TcpStream::connect(target).await?;
+        let stream = connect.await?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let request = (http::Request::builder().method(method).uri(path))
@@ -138,8 +168,6 @@ pub async fn request(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
-
     use axum::http::StatusCode;
     use tokio::sync::Barrier;
 
