@@ -6,6 +6,8 @@ name=$1 address=$2
 shift 2
 
 echo "$name" >/proc/sys/kernel/hostname
+# crun refuses a cgroup v2 with controllers beside v1.
+if mountpoint -q /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi
 mount --make-rshared /
 mount -t tmpfs none /run
 mkdir -p kubelet log sysctl /var/lib/kubelet

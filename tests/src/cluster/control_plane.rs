@@ -125,9 +125,11 @@ impl Cluster {
 
     pub fn start_controller_manager(&self, more_flags: &str) -> Result<()> {
         let keys = "--root-ca-file ca.crt --service-account-private-key-file sa.key";
+        // A claim that comes before its volume waits for the binder's next round, by default for 15 s.
+        let binder = "--pvclaimbinder-sync-period 1s";
         self.launch(
             "kube-controller-manager",
-            &format!("{} {keys} {more_flags}", self.client_flags()),
+            &format!("{} {keys} {binder} {more_flags}", self.client_flags()),
         )
     }
 
@@ -143,8 +145,7 @@ impl Cluster {
         command
             .arg(program)
             .args(flags.split_whitespace())
-            .current_dir(self.folder())
-            .env("GOGC", "200");
+            .current_dir(self.folder());
         self.daemon(program).start(&mut command)
     }
 }

@@ -32,6 +32,7 @@ pub const CONTROL: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 1);
 
 const CLUSTERS: &str = "/var/lib/predrain-lab";
 const KEPT: &str = "kept";
+const FOR_SCENARIOS: &str = "lab-test";
 
 pub fn machines() -> impl Iterator<Item = &'static str> {
     NODES.into_iter().chain(SPARES)
@@ -58,6 +59,11 @@ impl Cluster {
 
     pub fn temporary(host: &Host) -> Self {
         Self::named(host, &format!("lab-{}", random_hex(3)))
+    }
+
+    /// As `temporary`, with a quicker container runtime on two of its nodes.
+    pub fn for_scenarios(host: &Host) -> Self {
+        Self::named(host, &format!("{FOR_SCENARIOS}-{}", random_hex(3)))
     }
 
     /// The cluster that `lab up` keeps for this checkout.
@@ -161,6 +167,8 @@ impl Cluster {
             .env("HOME", self.folder())
             .env("KUBECONFIG", self.kubeconfig(User::Scenario));
         command.env("AWS_EC2_METADATA_DISABLED", "true");
+        // Kubernetes and its tools are in Go. This trades their memory for CPU.
+        command.env("GOGC", "200");
         command
     }
 

@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{CONTROL, Cluster, NODES, User, cgroups, machines, registry, remove_folder};
+use super::{
+    CONTROL, Cluster, FOR_SCENARIOS, NODES, User, cgroups, machines, registry, remove_folder,
+};
 use crate::harness::wait::until;
 use crate::host::shell::Run;
 use crate::host::tools;
@@ -112,8 +114,7 @@ impl Cluster {
         boot.current_dir(&folder)
             .env("KUBECONFIG", self.kubeconfig(User::Kubernetes))
             .env("KUBELET_FLAGS", kubelet_flags)
-            .env("JOINS_AT", joins_at.as_second().to_string())
-            .env("GOGC", "200");
+            .env("JOINS_AT", joins_at.as_second().to_string());
         self.daemon(node).start(&mut boot)?;
         until(&format!("{node} to boot"), async || {
             ensure!(
@@ -225,6 +226,16 @@ impl Cluster {
         self.ip(node, &commands).await
     }
 
+    /// runc would take a sixth of the scenarios' CPU. The clouds use it, so node3 keeps it, and so do the benchmarks.
+    fn runtime(&self, node: &str) -> &'static str {
+        let may_differ = self.name.starts_with(FOR_SCENARIOS) && NODES[..2].contains(&node);
+        if may_differ && self.host.which("crun").is_some() {
+            "crun"
+        } else {
+            "runc"
+        }
+    }
+
     fn configure(&self, node: &str, folder: &Path) -> Result<()> {
         fs::create_dir_all(folder.join("cni"))?;
         fs::write(folder.join("boot.sh"), include_str!("boot.sh"))?;
@@ -248,7 +259,11 @@ disable_apparmor = true
 stats_collect_period = 600
 cni = {{ bin_dir = {plugins:?}, conf_dir = {networks:?} }}
 registry = {{ config_path = {registries:?} }}
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {{ BinaryName = {runtime:?} }}
 "#,
+            runtime = self.runtime(node),
             root = folder.join("containerd"),
             sandbox = images::BUSYBOX,
             plugins = tools::cni_plugins(&self.host).context("found no CNI plug-ins")?,

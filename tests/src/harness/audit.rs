@@ -55,7 +55,8 @@ impl Call {
     }
 
     fn parse(line: &str) -> Option<Self> {
-        let mut event: Value = serde_json::from_str(line).ok()?;
+        // Unlike `serde_json::from_str`, this is not generic, so it is optimised although the lab is not.
+        let mut event: Value = line.parse().ok()?;
         // A watch is logged when it starts and again when it ends.
         if event["stage"]
             != if event["verb"] == "watch" {

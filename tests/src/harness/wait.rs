@@ -9,6 +9,7 @@ use futures::future::{LocalBoxFuture, join_all};
 /// Generous, because it is only ever spent on a failure, and a loaded machine is not one.
 const PATIENCE: Duration = Duration::from_secs(90);
 const PAUSE: Duration = Duration::from_millis(200);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -25,8 +26,12 @@ pub async fn until_within<T>(
 ) -> Result<T> {
     let start = Instant::now();
     loop {
+        let checked = Instant::now();
         match check().await {
-            Err(_) if start.elapsed() < patience => tokio::time::sleep(PAUSE).await,
+            // A check that costs little, such as one of the history, is repeated sooner.
+            Err(_) if start.elapsed() < patience => {
+                tokio::time::sleep((checked.elapsed() * 30).clamp(SHORTEST_PAUSE, PAUSE)).await;
+            }
             result => {
                 return result
                     .with_context(|| format!("waited {} s for {what}", patience.as_secs()));

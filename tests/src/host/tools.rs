@@ -169,6 +169,13 @@ async fn fetch_runtime(host: &Host) -> Result<()> {
     fetch_packages(host, &install, &unpack).await
 }
 
+/// The scenarios run without it too, but slower. It is installed, since it needs the system's libraries.
+pub async fn fetch_crun(host: &Host) -> Result<()> {
+    let _lock = lock(&host.cache.join("lock"))?;
+    let missing = host.which("crun").is_none() && host.which("apt-get").is_some();
+    fetch_packages(host, missing.then_some("crun").as_slice(), &[]).await
+}
+
 /// Only the monitoring scenario needs it.
 pub async fn fetch_prometheus(host: &Host) -> Result<()> {
     let _lock = lock(&host.cache.join("lock"))?;
