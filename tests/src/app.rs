@@ -70,6 +70,7 @@ pub enum Health {
 /// Something that happened to an app. It goes to the lab, because a pod's log goes with the pod.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Report {
+    pub namespace: String,
     pub pod: String,
     pub app: String,
     pub at: jiff::Timestamp,
@@ -179,6 +180,7 @@ async fn hook(app: State<Shared>, method: Method, body: String) -> StatusCode {
 /// Returns the lab's answer. The app runs just as well with no lab to hear it.
 async fn report(lab: Option<SocketAddr>, what: Happening) -> Option<String> {
     let report = Report {
+        namespace: variable("NAMESPACE"),
         pod: variable("POD_NAME"),
         app: variable("APP"),
         at: jiff::Timestamp::now(),

@@ -25,10 +25,10 @@ enum Command {
         #[arg(long, conflicts_with = "context")]
         full_cluster: bool,
     },
-    /// Run the unit tests and the scenarios
+    /// Run the unit tests, the model tests and the main scenarios
     Test {
-        /// Run only the scenarios whose name contains one of these, and no unit tests
-        filters: Vec<String>,
+        #[command(flatten)]
+        selection: Selection,
         /// How many clusters to run side by side [default: 1 with a filter or --real, else by the number of cores]
         #[arg(long, short)]
         jobs: Option<NonZeroUsize>,
@@ -38,9 +38,6 @@ enum Command {
         /// Name the scenarios and run nothing
         #[arg(long)]
         list: bool,
-        /// Run only the scenarios with other projects' real programs, which it builds once with Go
-        #[arg(long)]
-        real: bool,
     },
     /// Run one benchmark, or all
     Bench {
@@ -72,6 +69,28 @@ enum Command {
     },
 }
 
+#[derive(clap::Args)]
+#[group(multiple = false)]
+struct Extent {
+    /// Run all the scenarios, and not only the main ones
+    #[arg(long)]
+    all: bool,
+    /// Run only the scenarios that are not main ones, and no unit tests
+    #[arg(long)]
+    rest: bool,
+    /// Run only the scenarios with other projects' real programs, which it builds once with Go
+    #[arg(long)]
+    real: bool,
+}
+
+#[derive(clap::Args)]
+struct Selection {
+    /// Run only the scenarios whose name contains one of these, main or not, and no unit tests
+    filters: Vec<String>,
+    #[command(flatten)]
+    extent: Extent,
+}
+
 /// Work for a process on a cluster's control-plane host.
 #[derive(Subcommand)]
 enum Job {
@@ -84,6 +103,8 @@ enum Job {
     },
     Scenario {
         name: String,
+        #[arg(long)]
+        same_values: bool,
     },
     Reset {
         #[arg(long)]
@@ -155,31 +176,30 @@ async fn run(command: Command) -> Result<ExitCode> {
             }
         }
         Command::Test {
-            filters,
-            real,
+            selection,
             list: true,
             ..
         } => {
-            select(&filters, real)?
+            select(&selection)?
                 .iter()
                 .for_each(|scenario| println!("{}", scenario.name));
         }
         Command::Test {
-            filters,
+            selection,
             jobs,
             repeat,
-            real,
             ..
         } => {
             let mut scenarios = Vec::new();
             for _ in 0..repeat {
-                scenarios.extend(select(&filters, real)?);
+                scenarios.extend(select(&selection)?);
             }
-            let is_whole_suite = filters.is_empty() && !real;
+            let Extent { rest, real, .. } = selection.extent;
+            let is_suite = selection.filters.is_empty() && !real;
             if real && !host.is_prepared() {
                 real::build(&host, &scenarios).await?;
             }
-            if is_whole_suite && !host.is_prepared() {
+            if is_suite && !rest && !host.is_prepared() {
                 product::unit_tests(&host).await?;
             }
             let lacks =
@@ -193,13 +213,12 @@ async fn run(command: Command) -> Result<ExitCode> {
             if lacks(debian::TOPIC) {
                 debian::fetch(&host).await?;
             }
+            if !host.is_prepared() {
+                tools::fetch_crun(&host).await?;
+            }
             prepare(&host).await?;
             let jobs = jobs.map_or(
-                if is_whole_suite {
-                    runner::jobs_by_cores()
-                } else {
-                    1
-                },
+                if is_suite { runner::jobs_by_cores() } else { 1 },
                 NonZeroUsize::get,
             );
             return runner::test(&host, scenarios, jobs).await;
@@ -290,11 +309,12 @@ async fn inside(cluster: Cluster, job: Job) -> Result<ExitCode> {
             }
             lab.check_promises().await?;
         }
-        Job::Scenario { name } => {
+        Job::Scenario { name, same_values } => {
             let scenario = scenarios::all()
                 .into_iter()
                 .find(|scenario| scenario.name == name);
-            return Ok(worker::run(cluster, &scenario.context("there is no such scenario")?).await);
+            let scenario = scenario.context("there is no such scenario")?;
+            return Ok(worker::run(cluster, &scenario, same_values).await);
         }
         Job::Reset { install } => {
             let lab = Lab::open(cluster).await?;
@@ -317,14 +337,19 @@ async fn prepare(host: &Host) -> Result<()> {
     host.become_root()
 }
 
-fn select(filters: &[String], real: bool) -> Result<Vec<Scenario>> {
+fn select(Selection { filters, extent }: &Selection) -> Result<Vec<Scenario>> {
     let mut all = scenarios::all();
-    all.retain(|scenario| scenario.name.contains(real::TOPIC) == real);
+    all.retain(|scenario| scenario.name.contains(real::TOPIC) == extent.real);
+    if extent.rest {
+        all.retain(|scenario| !scenario.is_main);
+    } else if filters.is_empty() && !extent.all && !extent.real {
+        all.retain(|scenario| scenario.is_main);
+    }
     for filter in filters {
         let known = all.iter().any(|scenario| scenario.name.contains(filter));
         ensure!(
             known,
-            "no scenario's name contains {filter:?}; `cargo lab test --list` names them, and with --real the rest"
+            "no scenario's name contains {filter:?}; `cargo lab test --list` names them, with --all or --real"
         );
     }
     all.retain(|scenario| {

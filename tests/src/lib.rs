@@ -17,4 +17,5 @@ mod product;
 pub mod promises;
 mod runner;
 mod scenarios;
+mod schedule;
 mod worker;

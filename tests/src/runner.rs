@@ -1,18 +1,19 @@
 //! Runs scenarios on a pool of clusters.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
-use std::process::ExitCode;
+use std::cell::RefCell;
+use std::process::{ExitCode, Output, Stdio};
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
 use tokio::process::Command;
+use tokio::sync::Notify;
 
 use crate::cluster::Cluster;
 use crate::harness::Scenario;
-use crate::host::shell::{Outcome, Run};
+use crate::host::shell::Outcome;
 use crate::host::{Host, os};
+use crate::schedule::Schedule;
 use crate::worker::{SET_UP, UNSOUND_CLUSTER};
 
 /// Claims the clusters for some work. However that ends, they go down, but for a kept one.
@@ -53,37 +54,58 @@ pub fn this_program() -> String {
 
 /// This program again, on the cluster's control-plane host.
 pub fn inside(cluster: &Cluster) -> Command {
-    let mut command = cluster.command_on("control", this_program());
+    with_job(cluster.command_on("control", this_program()), cluster)
+}
+
+/// Linux shares the CPU between sessions, and each of a cluster's daemons has one. In the terminal's, all workers and
+/// any build would have one share between them, and the load that a worker sends would stall.
+async fn in_own_session(cluster: &Cluster, job: &[&str]) -> Result<Output> {
+    /// Ctrl-C does not reach another session.
+    struct Group(i32);
+    impl Drop for Group {
+        fn drop(&mut self) {
+            os::kill(-self.0);
+        }
+    }
+    let mut command = cluster.command_on("control", "setsid");
+    command.arg(this_program());
+    let worker = (with_job(command, cluster).args(job).stdin(Stdio::null()))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let _group = Group(worker.id().context("a new process has no id")?.try_into()?);
+    Ok(worker.wait_with_output().await?)
+}
+
+fn with_job(mut command: Command, cluster: &Cluster) -> Command {
     command.args(["inside", &cluster.name]);
     command.envs(std::env::vars_os().filter(|(name, _)| name == "PREDRAIN_LAB_SEED"));
     command
 }
 
-pub async fn test(host: &Host, mut scenarios: Vec<Scenario>, jobs: usize) -> Result<ExitCode> {
+pub async fn test(host: &Host, scenarios: Vec<Scenario>, jobs: usize) -> Result<ExitCode> {
     let kept = Some(Cluster::kept(host)).filter(Cluster::exists);
     let pool = kept
         .into_iter()
-        .chain(std::iter::repeat_with(|| Cluster::temporary(host)));
+        .chain(std::iter::repeat_with(|| Cluster::for_scenarios(host)));
     let clusters: Vec<_> = pool.take(jobs.min(scenarios.len())).collect();
     let total = scenarios.len();
     println!("Running {total} scenarios, {} at a time", clusters.len());
 
-    scenarios.sort_by_key(|scenario| scenario.runs_alone);
-    let (queue, failed) = (
-        RefCell::new(VecDeque::from(scenarios)),
-        RefCell::new(Vec::new()),
-    );
-    // Those that run alone are left to the last cluster that is at work.
-    let at_work = Cell::new(clusters.len());
-    let next = || {
-        let may_start = |it: &mut Scenario| !it.runs_alone || at_work.get() == 1;
-        let next = queue.borrow_mut().pop_front_if(may_start);
-        at_work.set(at_work.get() - usize::from(next.is_none()));
-        next
-    };
+    let (start, failed) = (Instant::now(), RefCell::new(Vec::new()));
+    let (schedule, one_has_ended) = (RefCell::new(Schedule::new(scenarios)), Notify::new());
     let work = async |cluster: &Cluster| {
-        while let Some(scenario) = next() {
-            if !play(cluster, &scenario).await? {
+        let mut installed = None;
+        while !schedule.borrow().is_empty() {
+            let Some(scenario) = schedule.borrow_mut().start(installed.as_ref()) else {
+                one_has_ended.notified().await;
+                continue;
+            };
+            let passed = play(cluster, &scenario, scenario.can_reuse(installed.as_ref())).await?;
+            schedule.borrow_mut().end(&scenario);
+            one_has_ended.notify_waiters();
+            installed = scenario.values.filter(|_| passed);
+            if !passed {
                 failed.borrow_mut().push(scenario.name);
                 // The next scenario is spared whatever this one left half done.
                 if !cluster.is_kept() {
@@ -102,7 +124,8 @@ pub async fn test(host: &Host, mut scenarios: Vec<Scenario>, jobs: usize) -> Res
 
     let failed = failed.into_inner();
     failed.iter().for_each(|name| println!("failed: {name}"));
-    println!("{} passed, {} failed", total - failed.len(), failed.len());
+    let (passed, seconds) = (total - failed.len(), start.elapsed().as_secs());
+    println!("{passed} passed, {} failed, in {seconds} s", failed.len());
     Ok(if failed.is_empty() {
         ExitCode::SUCCESS
     } else {
@@ -110,7 +133,7 @@ pub async fn test(host: &Host, mut scenarios: Vec<Scenario>, jobs: usize) -> Res
     })
 }
 
-async fn play(cluster: &Cluster, scenario: &Scenario) -> Result<bool> {
+async fn play(cluster: &Cluster, scenario: &Scenario, same_values: bool) -> Result<bool> {
     let (outcome, seconds) = loop {
         let is_new = !cluster.is_running();
         if is_new {
@@ -118,10 +141,9 @@ async fn play(cluster: &Cluster, scenario: &Scenario) -> Result<bool> {
             cluster.up().await?;
         }
         let start = Instant::now();
-        let outcome = inside(cluster)
-            .args(["scenario", &scenario.name])
-            .outcome()
-            .await?;
+        let mut job = vec!["scenario", &scenario.name];
+        job.extend(same_values.then_some("--same-values"));
+        let outcome = Outcome::from(in_own_session(cluster, &job).await?);
         if outcome.code != Some(UNSOUND_CLUSTER.into()) {
             break (outcome, start.elapsed().as_secs());
         }

@@ -15,17 +15,21 @@ pub const UNSOUND_CLUSTER: u8 = 3;
 /// Starts the line that tells the runner how many seconds went before the scenario's own first step.
 pub const SET_UP: &str = "set-up: ";
 
-pub async fn run(cluster: Cluster, scenario: &Scenario) -> ExitCode {
+/// `same_values` says that the last scenario on the cluster began with this one's values, and passed.
+pub async fn run(cluster: Cluster, scenario: &Scenario, same_values: bool) -> ExitCode {
     let start = Instant::now();
-    let lab = match Lab::open(cluster).await {
-        Ok(lab) => lab,
+    let (mut lab, has_release) = match Lab::open_keeping(cluster, same_values).await {
+        Ok(opened) => opened,
         Err(error) => {
             println!("{error:#}");
             return ExitCode::from(UNSOUND_CLUSTER);
         }
     };
+    lab.shares_release = scenario.shares_release;
     let play = async {
-        if let Some(values) = &scenario.values {
+        if has_release {
+            lab.predrain_ready().await?;
+        } else if let Some(values) = &scenario.values {
             lab.install(values.clone())
                 .await
                 .context("installing predrain")?;

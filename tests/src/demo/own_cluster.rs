@@ -192,7 +192,9 @@ impl Visit<'_> {
                 .run()
                 .await?;
         }
-        let (history, kubectl) = (History::record(api).await?, || self.kubectl());
+        let (history, kubectl) = (History::record(api, &api.namespace).await?, || {
+            self.kubectl()
+        });
         let image = format!("{registry}/sample-app:{}", env!("CARGO_PKG_VERSION"));
         let stage = Stage {
             api,

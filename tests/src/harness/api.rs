@@ -193,11 +193,6 @@ impl Api {
         self.request("POST", &path, &eviction).await
     }
 
-    /// `container` may be empty for a pod that has only one.
-    pub async fn logs(&self, pod: &Value, container: &str) -> Result<String> {
-        self.logs_with(pod, &format!("container={container}")).await
-    }
-
     pub async fn logs_with(&self, pod: &Value, query: &str) -> Result<String> {
         let path = format!("{}/log?{query}", self.path("pod", &pod.key()).await?);
         Ok(self
@@ -246,8 +241,8 @@ impl Api {
         let response = response.with_context(|| format!("{method} {path}"))?;
         let code = response.status().as_u16();
         let body = response.into_body().collect().await?.to_bytes();
-        let body =
-            serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into());
+        let text = String::from_utf8_lossy(&body);
+        let body = text.parse().unwrap_or_else(|_| text.into());
         Ok(Answer { code, body })
     }
 

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::api::{Api, resource_path};
+use super::is_of_another_scenario;
 use super::object::Object;
 use super::wait::{secs, until};
 
@@ -49,6 +50,7 @@ pub struct PowerCut {
 
 #[derive(Clone, Default)]
 pub struct History {
+    own_namespace: String,
     changes: Arc<Mutex<Vec<Change>>>,
     power_cuts: Arc<Mutex<Vec<PowerCut>>>,
     watches: Arc<Mutex<Vec<tokio::task::AbortHandle>>>,
@@ -56,8 +58,11 @@ pub struct History {
 
 impl History {
     /// Records what `api` can see, for as long as the process runs.
-    pub async fn record(api: &Api) -> Result<Self> {
-        let history = Self::default();
+    pub async fn record(api: &Api, own_namespace: &str) -> Result<Self> {
+        let history = Self {
+            own_namespace: own_namespace.to_owned(),
+            ..Self::default()
+        };
         for (api_version, resource) in WATCHED {
             let scope = if ["nodes", "interruptions"].contains(&resource) {
                 ""
@@ -116,12 +121,8 @@ impl History {
         .await
     }
 
-    /// Drops what is known of namespaces that an earlier scenario had.
-    pub(crate) fn forget(&self, namespaces: &[String]) {
-        self.changes
-            .lock()
-            .unwrap()
-            .retain(|change| !namespaces.iter().any(|it| it == change.object.namespace()));
+    fn ignores(&self, object: &Value) -> bool {
+        is_of_another_scenario(object.namespace(), &self.own_namespace)
     }
 
     pub(crate) fn stop(&self) {
@@ -175,6 +176,7 @@ impl History {
                 list.body
                     .items("/items")
                     .iter()
+                    .filter(|object| !self.ignores(object))
                     .map(|object| (resource, object.revision())),
             );
         }
@@ -282,7 +284,7 @@ impl Watch {
             .await?;
         let mut lines = std::pin::pin!(stream.lines());
         while let Some(line) = lines.try_next().await? {
-            let mut event: Value = serde_json::from_str(&line)?;
+            let mut event: Value = line.parse()?;
             if event["type"] == "ERROR" {
                 self.from = self.from.filter(|_| event["object"]["code"] != 410);
                 anyhow::bail!("the watch failed: {line}");
@@ -294,6 +296,9 @@ impl Watch {
     }
 
     fn push(&self, object: Value, deleted: bool) {
+        if self.history.ignores(&object) {
+            return;
+        }
         let (resource, revision, at) = (self.resource, object.revision(), Timestamp::now());
         let change = Change {
             resource,

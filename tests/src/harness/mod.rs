@@ -16,6 +16,8 @@ pub mod registry;
 pub(crate) mod release;
 mod reports;
 mod reset;
+mod reuse;
+mod scenario;
 pub(crate) mod steps;
 pub mod usage;
 pub mod wait;
@@ -25,15 +27,13 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use futures::future::LocalBoxFuture;
 use kube::config::AuthInfo;
-use serde_json::Value;
 use tokio::process::Command;
 
 use self::api::Api;
 use self::audit::{AuditLog, Call};
 use self::history::History;
-use self::object::{Object, merge};
+pub use self::scenario::{Cpu, Scenario};
 use crate::clouds::Clouds;
 use crate::cluster::{CONTROL, Cluster, User};
 use crate::host::shell::Run;
@@ -60,65 +60,12 @@ pub mod prelude {
     pub use crate::scenario;
 }
 
-/// Makes a `Scenario` of an `async fn(&Lab) -> Result<()>`, named after its file and itself.
-#[macro_export]
-macro_rules! scenario {
-    ($function:path) => {
-        $crate::harness::Scenario::new(module_path!(), stringify!($function), |lab| {
-            Box::pin($function(lab))
-        })
-    };
-}
+/// Each scenario's own namespace is named with this and a random suffix.
+const NAMESPACE_PREFIX: &str = "scenario-";
 
-pub type Body = for<'a> fn(&'a Lab) -> LocalBoxFuture<'a, Result<()>>;
-
-pub struct Scenario {
-    pub name: String,
-    pub(crate) body: Body,
-    /// `None` if the scenario starts without predrain.
-    pub(crate) values: Option<Value>,
-    pub(crate) limit: std::time::Duration,
-    pub(crate) runs_alone: bool,
-}
-
-impl Scenario {
-    pub fn new(module: &str, function: &str, body: Body) -> Self {
-        let topic = module
-            .split_once("::scenarios::")
-            .map_or(module, |(_, topic)| topic);
-        let values = Some(serde_json::json!({}));
-        Self {
-            name: format!("{topic}::{function}"),
-            body,
-            values,
-            limit: wait::secs(400),
-            runs_alone: false,
-        }
-    }
-
-    /// Chart values, on top of the lab's own.
-    pub fn values(mut self, values: Value) -> Self {
-        merge(self.values.get_or_insert_default(), values);
-        self
-    }
-
-    /// Starts with no release. The scenario may call `Lab::install`.
-    pub fn without_predrain(mut self) -> Self {
-        self.values = None;
-        self
-    }
-
-    /// For one that compares a record with a clock. Other clusters would starve its kube-proxy for seconds at a time.
-    pub fn alone(mut self) -> Self {
-        self.runs_alone = true;
-        self
-    }
-
-    /// For a scenario that may take longer than 400 s.
-    pub fn limit(mut self, limit: std::time::Duration) -> Self {
-        self.limit = limit;
-        self
-    }
+/// The next scenario starts while Kubernetes is still removing such a namespace, and must not hear of it.
+fn is_of_another_scenario(namespace: &str, own: &str) -> bool {
+    namespace.starts_with(NAMESPACE_PREFIX) && !namespace.starts_with(own)
 }
 
 pub struct Lab {
@@ -129,6 +76,8 @@ pub struct Lab {
     placement: placement::Placement,
     registry: tokio::sync::OnceCell<registry::Registry>,
     reports: reports::Reports,
+    /// As `Scenario::shares_release`.
+    pub(crate) shares_release: bool,
     pub history: History,
     pub clouds: Clouds,
     pub promises: Promises,
@@ -145,12 +94,17 @@ impl std::ops::Deref for Lab {
 impl Lab {
     /// Resets the cluster, and starts the stand-ins. It must run on the control-plane host.
     pub(crate) async fn open(cluster: Cluster) -> Result<Self> {
+        Ok(Self::open_keeping(cluster, false).await?.0)
+    }
+
+    /// As `open`, but may leave the release in place. Says whether it did.
+    pub(crate) async fn open_keeping(cluster: Cluster, release: bool) -> Result<(Self, bool)> {
         let own_api = Api::from_file(&cluster.kubeconfig(User::Harness)).await?;
-        reset::reset(&cluster, &own_api)
+        let kept = reset::reset(&cluster, &own_api, release)
             .await
             .context("resetting the cluster")?;
-        let namespace = format!("scenario-{}", crate::host::random_hex(2));
-        let history = History::record(&own_api).await?;
+        let namespace = format!("{NAMESPACE_PREFIX}{}", crate::host::random_hex(3));
+        let history = History::record(&own_api, &namespace).await?;
         let lab = Self {
             api: Api::from_file(&cluster.kubeconfig(User::Scenario))
                 .await?
@@ -158,6 +112,7 @@ impl Lab {
             placement: placement::Placement::start(&cluster, &own_api).await?,
             registry: Default::default(),
             reports: reports::Reports::default(),
+            shares_release: false,
             clouds: Clouds::new(machines::Power {
                 cluster: cluster.clone(),
                 history: history.clone(),
@@ -167,28 +122,16 @@ impl Lab {
             own_api,
             cluster,
         };
-        lab.serve(reports::ADDRESS.port(), lab.reports.router())
+        lab.serve(reports::ADDRESS.port(), lab.reports.router(&namespace))
             .await?;
         lab.serve(crate::clouds::PORT, lab.clouds.router()).await?;
         lab.create_namespace(&namespace).await?;
-        Ok(lab)
+        Ok((lab, kept))
     }
 
     /// Waits for what the reset left to finish by itself.
     pub(crate) async fn await_clean_slate(&self) -> Result<()> {
-        let mut earlier: Vec<_> = self
-            .history
-            .changes()
-            .iter()
-            .map(|it| it.object.namespace().to_owned())
-            .collect();
-        earlier.retain(|name| {
-            !["", &self.namespace].contains(&name.as_str())
-                && !reset::LASTING_NAMESPACES.contains(&name.as_str())
-        });
-        reset::await_namespaces(&self.own_api).await?;
-        self.history.forget(&earlier);
-        Ok(())
+        reset::await_namespaces(&self.own_api).await
     }
 
     pub(crate) async fn check_promises(&self) -> Result<()> {

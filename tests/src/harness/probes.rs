@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Lab;
 use super::object::Object;
+use super::release::RELEASE;
 use super::wait::{secs, until};
 use crate::app::{self, Health, HookAnswer};
 use crate::load::{Load, request};
@@ -47,6 +48,18 @@ pub fn port(pod: &Value, name: &str) -> Result<u16> {
     Ok(number
         .with_context(|| format!("{} has no port {name}", pod.name()))?
         .try_into()?)
+}
+
+pub(super) fn find_process(pod: &Value, program: &str) -> Option<u32> {
+    let runs_it = |pid: &u32| {
+        fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path.ends_with(program))
+            && fs::read_to_string(format!("/proc/{pid}/cgroup"))
+                .is_ok_and(|groups| groups.contains(pod.uid()))
+    };
+    let mut pids = fs::read_dir("/proc")
+        .ok()?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    pids.find(runs_it)
 }
 
 impl Lab {
@@ -100,6 +113,7 @@ impl Lab {
 
     /// Scrapes a controller's or an agent's pod.
     pub async fn metrics(&self, pod: &Value) -> Result<Metrics> {
+        self.ensure_has_no_past(pod)?;
         let (status, text) = self
             .http(pod, port(pod, "metrics")?, "GET", "/metrics", "")
             .await?;
@@ -109,6 +123,22 @@ impl Lab {
             pod.name()
         );
         Ok(Metrics(text))
+    }
+
+    /// `container` may be empty for a pod that has only one.
+    pub async fn logs(&self, pod: &Value, container: &str) -> Result<String> {
+        self.ensure_has_no_past(pod)?;
+        self.logs_with(pod, &format!("container={container}")).await
+    }
+
+    /// It fails even where the release happens to be new, so that the order of the scenarios makes no difference.
+    fn ensure_has_no_past(&self, pod: &Value) -> Result<()> {
+        ensure!(
+            !self.shares_release || pod.namespace() != RELEASE,
+            "{} may have served another scenario; declare this one with `.new_release()`",
+            pod.name()
+        );
+        Ok(())
     }
 
     /// Changes how one sample app answers its hook from now on.
@@ -140,20 +170,12 @@ impl Lab {
 
     /// The id, on this machine, of the pod's process that runs this program.
     pub fn process(&self, pod: &Value, program: &str) -> Result<u32> {
-        let runs_it = |pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/cgroup"))
-                .is_ok_and(|groups| groups.contains(pod.uid()))
-                && fs::read_link(format!("/proc/{pid}/exe"))
-                    .is_ok_and(|path| path.ends_with(program))
-        };
-        let mut pids = fs::read_dir("/proc")?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        pids.find(runs_it)
-            .with_context(|| format!("{} runs no {program}", pod.name()))
+        find_process(pod, program).with_context(|| format!("{} runs no {program}", pod.name()))
     }
 
     /// The resident set of that process, in MiB, with the pages of its executable.
     pub fn resident_mib(&self, pod: &Value, program: &str) -> Result<f64> {
+        self.ensure_has_no_past(pod)?;
         super::usage::resident_mib(self.process(pod, program)?)
     }
 }

@@ -17,6 +17,7 @@ use crate::host::shell::Run;
 pub const RELEASE: &str = "predrain";
 pub const CHART: &str = "charts/predrain";
 pub const COMPONENT: &str = "app.kubernetes.io/component";
+pub const CONTROLLER_NODES: [&str; 2] = ["node2", "node3"];
 
 /// Or the pod that pulls images for one. These are predrain's own, to make and to delete.
 pub fn is_placeholder(pod: &Value) -> bool {
@@ -66,7 +67,7 @@ impl Lab {
     pub async fn install(&self, values: Value) -> Result<()> {
         let controllers = (COMPONENT, "controller");
         if self.controllers().await?.is_empty() {
-            self.place_in(RELEASE, controllers, &["node2", "node3"]);
+            self.place_in(RELEASE, controllers, &CONTROLLER_NODES);
         }
         let mut helm = self.command("helm");
         helm.env("KUBECONFIG", self.cluster.kubeconfig(User::Harness));
@@ -79,6 +80,12 @@ impl Lab {
             RELEASE,
             "--create-namespace",
         ]);
+        // These spare Helm most of its work. The API server checks all fields, and the reset keeps the CRDs current,
+        // as the upgrade's hook would. The scenarios in `lifecycle.rs` run Helm as a user does.
+        helm.args(["--disable-openapi-validation", "--no-hooks"]);
+        let crd = "interruptions.predrain.dev";
+        let has_crds = self.own_api.find("customresourcedefinition", crd).await?;
+        helm.args(has_crds.map(|_| "--skip-crds"));
         helm.arg("--values")
             .arg(self.values_file(values)?)
             .run()

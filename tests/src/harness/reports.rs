@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::{Json, Router};
 
+use super::is_of_another_scenario;
 use crate::app::Report;
 use crate::cluster::CONTROL;
 
@@ -19,9 +20,12 @@ pub struct Reports {
 }
 
 impl Reports {
-    pub fn router(&self) -> Router {
-        let reports = self.clone();
+    pub fn router(&self, own_namespace: &str) -> Router {
+        let (reports, own_namespace) = (self.clone(), own_namespace.to_owned());
         Router::new().fallback(async move |Json(report): Json<Report>| {
+            if is_of_another_scenario(&report.namespace, &own_namespace) {
+                return "";
+            }
             let first = reports.deploying.lock().unwrap().contains(&report.app);
             reports.heard.lock().unwrap().push(report);
             if first { "first" } else { "" }

@@ -1,8 +1,7 @@
-//! Returns a used cluster to the state of a new one, without predrain.
+//! Returns a used cluster to the state of a new one, without predrain or with an unspoilt release.
 //!
 //! The audit log tells what the last scenario made, so scenarios need no clean-up of their own.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Result, ensure};
@@ -13,14 +12,17 @@ use super::api::{Api, documents, resource_path};
 use super::audit::{AuditLog, Call};
 use super::machines::{await_boot, remove_now, replace};
 use super::object::Object;
+use super::probes::find_process;
 use super::release::{CHART, RELEASE};
 use super::steps::describe;
 use super::wait::until;
+use super::{NAMESPACE_PREFIX, reuse};
 use crate::clouds::aws;
 use crate::cluster::{Cluster, NODES, SPARES, User};
+use crate::host::os;
 use crate::host::shell::Run;
 
-pub const LASTING_NAMESPACES: [&str; 5] = [
+const LASTING_NAMESPACES: [&str; 5] = [
     "default",
     "kube-node-lease",
     "kube-public",
@@ -37,52 +39,96 @@ const OWN_NODE_KEYS: [&str; 7] = [
     "volumes.kubernetes.io/controller-managed-attach-detach",
 ];
 
-pub async fn reset(cluster: &Cluster, api: &Api) -> Result<()> {
+/// Says whether it has kept the release.
+pub async fn reset(cluster: &Cluster, api: &Api, wants_release: bool) -> Result<bool> {
     ensure!(cluster.is_running(), "the control plane is down");
     let audit = AuditLog::of(cluster);
-    let calls: Vec<_> = audit
-        .calls()?
-        .into_iter()
-        .filter(|call| call.by_scenario() && call.took_effect())
-        .collect();
-
-    // Namespaces take longest to go, so they start first.
-    for namespace in api.list("namespaces", "").await? {
-        if !LASTING_NAMESPACES.contains(&namespace.name()) && !namespace.is_terminating() {
-            api.delete("namespace", namespace.name()).await?;
+    let mut calls = audit.calls()?;
+    let mut to_replace = Vec::new();
+    for node in NODES {
+        if is_beyond_patching(cluster, api, node, &calls).await? {
+            to_replace.push(node);
         }
     }
-    if api.find("namespace", RELEASE).await?.is_some() {
-        let mut helm = cluster.command("helm");
-        helm.env("KUBECONFIG", cluster.kubeconfig(User::Harness));
-        helm.args([
-            "uninstall",
-            RELEASE,
-            "--namespace",
-            RELEASE,
-            "--no-hooks",
-            "--ignore-not-found",
-        ])
-        .run()
-        .await?;
+    let keeps_release = wants_release && reuse::is_as_installed(api, &calls, &to_replace).await?;
+    calls.retain(|call| call.by_scenario() && call.took_effect());
+
+    let mut namespaces = api.list("namespaces", "").await?;
+    let uninstalls = !keeps_release && namespaces.iter().any(|it| it.name() == RELEASE);
+    namespaces.retain(|it| !LASTING_NAMESPACES.contains(&it.name()));
+    for namespace in namespaces.iter().filter(|it| !it.is_terminating()) {
+        api.delete("namespace", namespace.name()).await?;
     }
-    for path in created(&calls) {
-        remove_now(api, &path).await?;
+    let uninstall = async {
+        if uninstalls {
+            let mut helm = cluster.command("helm");
+            helm.env("KUBECONFIG", cluster.kubeconfig(User::Harness));
+            helm.args(["uninstall", RELEASE, "--namespace", RELEASE]);
+            helm.args(["--no-hooks", "--ignore-not-found"])
+                .run()
+                .await?;
+        }
+        anyhow::Ok(())
+    };
+    let clear = async {
+        if uninstalls {
+            stop_predrain(api).await?;
+        }
+        // An object without a namespace, such as a policy, may stand in the way of removing older ones.
+        let is_namespaced = |path: &String| path.contains("/namespaces/");
+        for paths in created(&calls).chunk_by(|a, b| is_namespaced(a) && is_namespaced(b)) {
+            try_join_all(paths.iter().map(|path| remove_now(api, path))).await?;
+        }
+        for spare in SPARES {
+            cluster.discard(spare).await?;
+        }
+        remove_resources(cluster, api).await?;
+        remove_pods(api, keeps_release).await?;
+        let restore = |node| restore_node(cluster, api, node, to_replace.contains(&node));
+        try_join_all(NODES.map(restore)).await?;
+        cluster.remove_registry().await
+    };
+    tokio::try_join!(uninstall, clear)?;
+
+    if keeps_release {
+        reuse::await_silence(&audit).await?;
+        // A drain that was under way may have reached a controller meanwhile.
+        if !reuse::is_as_installed(api, &[], &[]).await? {
+            return Box::pin(reset(cluster, api, false)).await;
+        }
+    } else {
+        for kind in ["leases", "secrets"] {
+            api.delete(kind, &format!("{RELEASE}/")).await?;
+        }
     }
-    for spare in SPARES {
-        cluster.discard(spare).await?;
+    // The history ignores the scenarios' own namespaces, but no others.
+    namespaces.retain(|it| !it.name().starts_with(NAMESPACE_PREFIX));
+    for namespace in namespaces
+        .iter()
+        .map(Object::name)
+        .chain([RELEASE, "default"])
+    {
+        api.delete("events", &format!("{namespace}/")).await?;
     }
-    remove_pods(cluster, api).await?;
-    try_join_all(NODES.map(|node| restore_node(cluster, api, node, &calls))).await?;
-    cluster.remove_registry().await?;
-    remove_records(cluster, api).await?;
-    audit.restart()
+    until("predrain's namespace to be usable", async || {
+        let found = api.find("namespace", RELEASE).await?;
+        ensure!(
+            !found.is_some_and(|it| it.is_terminating()),
+            "it is terminating"
+        );
+        Ok(())
+    })
+    .await?;
+    audit.restart()?;
+    Ok(keeps_release)
 }
 
 /// The paths of what a scenario created, but for nodes and namespaces, newest first.
 fn created(calls: &[Call]) -> Vec<String> {
     let is_object = |call: &&Call| {
-        let handled = ["nodes", "namespaces", "pods"].contains(&call.resource.as_str());
+        let handled = ["nodes", "namespaces", "pods"].contains(&call.resource.as_str())
+            // Helm needs its record for the uninstall.
+            || (call.resource == "secrets" && call.namespace == RELEASE);
         let lasting =
             call.resource == "customresourcedefinitions" && call.name.ends_with(".predrain.dev");
         call.code == 201
@@ -102,37 +148,67 @@ fn created(calls: &[Call]) -> Vec<String> {
     calls.iter().rev().filter(is_object).map(path).collect()
 }
 
-async fn remove_pods(cluster: &Cluster, api: &Api) -> Result<()> {
-    let mut hurried = BTreeSet::new();
-    until("the last scenario's pods to go", async || {
+/// Its programs must have stopped for sure: they write to the cluster, and hold ports of the nodes. The kubelet
+/// would take seconds over it.
+async fn stop_predrain(api: &Api) -> Result<()> {
+    let api = api.within(RELEASE);
+    let mut seen = api.list("pods", "").await?;
+    for kind in ["deployments", "replicasets", "daemonsets", "jobs"] {
+        api.delete(kind, "").await?;
+    }
+    until("predrain to stop", async || {
         let pods = api.list("pods", "").await?;
-        for pod in &pods {
-            let path = api.path("pod", &pod.key()).await?;
-            // predrain's own must have stopped for sure: they write to the cluster, and hold ports of the nodes.
-            if pod.namespace() != RELEASE || !cluster.is_on(pod.node()) || pod.phase() != "Running"
-            {
-                remove_now(api, &path).await?;
-            } else if hurried.insert(pod.uid().to_owned()) {
-                api.delete_at(&path, json!({"gracePeriodSeconds": 1}))
-                    .await?;
-            }
+        remove_all(&api, "pods", &pods).await?;
+        seen.extend(pods.iter().cloned());
+        let mut running = Vec::new();
+        for program in ["predrain", "predrain-agent"] {
+            running.extend(seen.iter().filter_map(|pod| find_process(pod, program)));
         }
+        for process in &running {
+            os::kill((*process).try_into()?);
+        }
+        ensure!(pods.is_empty(), "there are {}", describe(&pods));
+        ensure!(running.is_empty(), "the processes {running:?} still run");
+        Ok(())
+    })
+    .await
+}
+
+async fn remove_all(api: &Api, kind: &str, objects: &[Value]) -> Result<()> {
+    let remove =
+        async |object: &Value| remove_now(api, &api.path(kind, &object.key()).await?).await;
+    try_join_all(objects.iter().map(remove)).await.map(drop)
+}
+
+async fn remove_pods(api: &Api, keeps_release: bool) -> Result<()> {
+    until("the last scenario's pods to go", async || {
+        let mut pods = api.list("pods", "").await?;
+        pods.retain(|pod| !keeps_release || pod.namespace() != RELEASE);
+        remove_all(api, "pods", &pods).await?;
         ensure!(pods.is_empty(), "there are {}", describe(&pods));
         Ok(())
     })
     .await
 }
 
-async fn restore_node(cluster: &Cluster, api: &Api, name: &str, calls: &[Call]) -> Result<()> {
-    let provider_id = aws::provider_id(name);
-    let beyond_patching = |call: &Call| {
-        call.name == name
+async fn is_beyond_patching(
+    cluster: &Cluster,
+    api: &Api,
+    name: &str,
+    calls: &[Call],
+) -> Result<bool> {
+    let is_lasting_change = |call: &Call| {
+        (call.by_scenario() && call.name == name && call.took_effect())
             && (call.resource == "nodes/status"
                 || (call.resource == "nodes" && call.verb == "delete"))
     };
     let node = api.find("node", name).await?.unwrap_or_default();
-    let other_cloud = !["", &provider_id].contains(&node.text("/spec/providerID"));
-    if !cluster.is_on(name) || other_cloud || calls.iter().any(beyond_patching) {
+    let other_cloud = !["", &aws::provider_id(name)].contains(&node.text("/spec/providerID"));
+    Ok(!cluster.is_on(name) || other_cloud || calls.iter().any(is_lasting_change))
+}
+
+async fn restore_node(cluster: &Cluster, api: &Api, name: &str, replaces: bool) -> Result<()> {
+    if replaces {
         replace(cluster, api, name).await?;
     }
     cluster.load_images(name).await?;
@@ -150,7 +226,7 @@ async fn restore_node(cluster: &Cluster, api: &Api, name: &str, calls: &[Call]) 
     };
     let pristine = json!({
         "metadata": {"labels": removal("labels"), "annotations": removal("annotations"), "finalizers": null},
-        "spec": {"providerID": provider_id, "taints": null, "unschedulable": null},
+        "spec": {"providerID": aws::provider_id(name), "taints": null, "unschedulable": null},
     });
     api.patch("node", name, pristine).await?;
     for stranger in api
@@ -164,9 +240,9 @@ async fn restore_node(cluster: &Cluster, api: &Api, name: &str, calls: &[Call]) 
     Ok(())
 }
 
-/// Removes what predrain itself wrote. Its CRDs stay, brought up to date: the garbage collector is slow to
+/// Removes the objects of predrain's own kinds. Its CRDs stay, brought up to date: the garbage collector is slow to
 /// learn of new ones.
-async fn remove_records(cluster: &Cluster, api: &Api) -> Result<()> {
+async fn remove_resources(cluster: &Cluster, api: &Api) -> Result<()> {
     let crds = cluster.host.repository.join(CHART).join("crds");
     for file in fs::read_dir(crds).into_iter().flatten() {
         for crd in documents(&fs::read_to_string(file?.path())?)? {
@@ -177,33 +253,19 @@ async fn remove_records(cluster: &Cluster, api: &Api) -> Result<()> {
             {
                 api.apply_as("helm", &crd).await?;
                 let plural = crd.text("/spec/names/plural");
-                for object in api.list(plural, "").await? {
-                    remove_now(api, &api.path(plural, &object.key()).await?).await?;
-                }
+                remove_all(api, plural, &api.list(plural, "").await?).await?;
             }
         }
     }
-    for kind in ["leases", "secrets", "jobs", "events"] {
-        api.delete(kind, &format!("{RELEASE}/")).await?;
-    }
-    api.delete("events", "default/").await?;
-    until("predrain's namespace to be usable", async || {
-        ensure!(
-            !api.find("namespace", RELEASE)
-                .await?
-                .is_some_and(|it| it.is_terminating()),
-            "it is terminating"
-        );
-        Ok(())
-    })
-    .await
+    Ok(())
 }
 
+/// Those with a fixed name, which the next scenario may want again.
 pub async fn await_namespaces(api: &Api) -> Result<()> {
     until("the last scenario's namespaces to go", async || {
         for namespace in api.list("namespaces", "").await? {
             ensure!(
-                !namespace.is_terminating(),
+                !namespace.is_terminating() || namespace.name().starts_with(NAMESPACE_PREFIX),
                 "{} has {}",
                 namespace.name(),
                 namespace["status"]

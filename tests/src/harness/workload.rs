@@ -216,6 +216,7 @@ impl Workload {
                     "args": ["serve", json!(self.manners).to_string()],
                     "env": [
                         {"name": "APP", "value": self.name},
+                        {"name": "NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
                         {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
                     ],
                     "ports": [{"name": "http", "containerPort": app::PORT}],

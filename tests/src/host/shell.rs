@@ -14,6 +14,16 @@ pub struct Outcome {
     pub stderr: String,
 }
 
+impl From<std::process::Output> for Outcome {
+    fn from(output: std::process::Output) -> Self {
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+}
+
 #[allow(async_fn_in_trait)]
 pub trait Run {
     /// Runs to the end. A failing exit status is not an error.
@@ -28,11 +38,7 @@ impl Run for Command {
     async fn outcome(&mut self) -> Result<Outcome> {
         let output = self.stdin(Stdio::null()).output().await;
         let output = output.with_context(|| format!("starting `{}`", line(self)))?;
-        Ok(Outcome {
-            code: output.status.code(),
-            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
-        })
+        Ok(output.into())
     }
 
     async fn run(&mut self) -> Result<String> {

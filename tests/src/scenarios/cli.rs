@@ -7,8 +7,8 @@ use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        scenario!(check_and_the_plan_need_only_read_rights_and_no_predrain).without_predrain(),
-        scenario!(drain_moves_pods_status_follows_and_cancel_gives_the_node_back)
+        scenario!(check_and_the_plan_need_only_read_rights_and_no_predrain).main().without_predrain(),
+        scenario!(drain_moves_pods_status_follows_and_cancel_gives_the_node_back).main().takes(40)
             .values(json!({"agent": {"enabled": false}, "drain": {"excludeFromLoadBalancers": true, "outOfServiceTaint": true}})),
     ]
 }

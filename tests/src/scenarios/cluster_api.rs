@@ -10,7 +10,10 @@ use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        scenario!(a_machine_is_held_for_its_pods_and_always_released).without_predrain(),
+        scenario!(a_machine_is_held_for_its_pods_and_always_released)
+            .takes(70)
+            .light()
+            .without_predrain(),
         scenario!(a_whole_cluster_is_deleted_though_predrain_goes_first).without_predrain(),
     ]
 }

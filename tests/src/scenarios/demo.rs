@@ -4,8 +4,11 @@ use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        scenario!(in_the_lab),
-        scenario!(on_a_users_cluster_it_asks_first_and_cleans_up).without_predrain(),
+        scenario!(in_the_lab).takes(70).light(),
+        scenario!(on_a_users_cluster_it_asks_first_and_cleans_up)
+            .takes(60)
+            .light()
+            .without_predrain(),
     ]
 }
 

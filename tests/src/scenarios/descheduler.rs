@@ -8,7 +8,12 @@ use crate::harness::prelude::*;
 pub fn all() -> Vec<Scenario> {
     let values =
         json!({"agent": {"enabled": false}, "webhooks": {"eviction": {"giveUpAfter": "20s"}}});
-    vec![scenario!(a_limit_of_one_moves_one_pod_and_a_caller_that_repeats_moves_all).values(values)]
+    vec![
+        scenario!(a_limit_of_one_moves_one_pod_and_a_caller_that_repeats_moves_all)
+            .takes(50)
+            .light()
+            .values(values),
+    ]
 }
 
 async fn a_limit_of_one_moves_one_pod_and_a_caller_that_repeats_moves_all(lab: &Lab) -> Result<()> {

@@ -3,7 +3,7 @@
 use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(the_workloads_move_with_no_failed_request)]
+    vec![scenario!(the_workloads_move_with_no_failed_request).main()]
 }
 
 async fn the_workloads_move_with_no_failed_request(lab: &Lab) -> Result<()> {

@@ -22,6 +22,7 @@ const KEPT: [(u64, &[Fault]); 8] = [
 pub fn all() -> Vec<Scenario> {
     vec![
         scenario!(the_promises_hold_under_the_kept_seeds)
+            .takes(180)
             .without_predrain()
             .limit(secs(600)),
     ]

@@ -24,6 +24,7 @@ pub fn all() -> Vec<Scenario> {
     ];
     vec![
         scenario!(what_survives_loses_nothing_and_outages_are_as_recorded)
+            .takes(40)
             .alone()
             .values(json!({"agent": {"enabled": false}, "defaults": defaults})),
     ]

@@ -5,7 +5,9 @@ use crate::harness::prelude::*;
 pub fn all() -> Vec<Scenario> {
     vec![
         scenario!(a_plain_drain_and_a_power_cut_both_lose_requests).without_predrain(),
-        scenario!(nodes_come_and_go_with_the_pods_and_pull_their_images_slowly).without_predrain(),
+        scenario!(nodes_come_and_go_with_the_pods_and_pull_their_images_slowly)
+            .takes(40)
+            .without_predrain(),
     ]
 }
 

@@ -8,7 +8,9 @@ const CRD: &str = "interruptions.predrain.dev";
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        scenario!(the_packaged_chart_is_upgraded_and_uninstalled_mid_surge).without_predrain(),
+        scenario!(the_packaged_chart_is_upgraded_and_uninstalled_mid_surge)
+            .takes(60)
+            .without_predrain(),
         scenario!(cleanup_undoes_a_surge_after_the_controller_was_pruned)
             .values(json!({"agent": {"enabled": false}})),
     ]

@@ -3,9 +3,12 @@
 use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(
-        a_spot_notice_moves_slow_apps_with_no_failed_request
-    )]
+    vec![
+        scenario!(a_spot_notice_moves_slow_apps_with_no_failed_request)
+            .main()
+            .takes(60)
+            .light(),
+    ]
 }
 
 async fn a_spot_notice_moves_slow_apps_with_no_failed_request(lab: &Lab) -> Result<()> {

@@ -7,8 +7,12 @@ use crate::harness::release::{COMPONENT, RELEASE};
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        scenario!(headroom_saves_an_app_on_a_full_cluster).without_predrain(),
-        scenario!(a_hint_moves_the_slow_app_out_of_its_pool).without_predrain(),
+        scenario!(headroom_saves_an_app_on_a_full_cluster)
+            .takes(100)
+            .without_predrain(),
+        scenario!(a_hint_moves_the_slow_app_out_of_its_pool)
+            .main()
+            .without_predrain(),
         scenario!(a_boost_is_put_back_through_a_crash),
     ]
 }

@@ -69,5 +69,13 @@ pub fn all() -> Vec<Scenario> {
     all.extend(hook_and_traffic::all());
     all.extend(scheduling::all());
     all.extend(surge::all());
+
+    let values: Vec<_> = all.iter().filter_map(|it| it.values.clone()).collect();
+    for scenario in all.iter_mut().filter(|it| !it.needs_new_release) {
+        let alike = values
+            .iter()
+            .filter(|it| scenario.values.as_ref() == Some(it));
+        scenario.shares_release = alike.count() > 1;
+    }
     all
 }

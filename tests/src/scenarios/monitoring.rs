@@ -17,7 +17,11 @@ const DASHBOARD: &str = "charts/predrain/files/dashboard.json";
 const TOKEN: &str = "s3cret-token";
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(a_drain_and_a_failure_reach_prometheus_and_the_receivers).without_predrain()]
+    vec![
+        scenario!(a_drain_and_a_failure_reach_prometheus_and_the_receivers)
+            .takes(40)
+            .without_predrain(),
+    ]
 }
 
 /// A stand-in for a webhook's endpoint, with its URL in a Secret of the same name.

@@ -12,6 +12,7 @@ pub fn all() -> Vec<Scenario> {
     ]);
     vec![
         scenario!(namespaces_and_rules_reach_the_pods_that_they_should)
+            .takes(50)
             .values(json!({"agent": {"enabled": false}, "defaults": defaults})),
     ]
 }

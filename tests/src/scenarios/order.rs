@@ -3,9 +3,7 @@
 use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(
-        pods_stop_in_order_and_the_log_shipper_outlives_the_apps
-    )]
+    vec![scenario!(pods_stop_in_order_and_the_log_shipper_outlives_the_apps).main()]
 }
 
 /// Applies the example, and returns its pod on node1.

@@ -7,8 +7,12 @@ use crate::harness::prelude::*;
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        scenario!(kubectl_drain_loses_no_request_whatever_the_budget),
-        scenario!(karpenter_and_the_autoscaler_lose_no_request_and_are_let_go_in_time),
+        scenario!(kubectl_drain_loses_no_request_whatever_the_budget)
+            .main()
+            .takes(50),
+        scenario!(karpenter_and_the_autoscaler_lose_no_request_and_are_let_go_in_time)
+            .main()
+            .takes(50),
         scenario!(a_drainer_that_gives_up_leaves_no_trace)
             .values(json!({"webhooks": {"eviction": {"giveUpAfter": "10s"}}})),
     ]

@@ -7,9 +7,12 @@ use crate::load::Tally;
 const TOLERANCE: f64 = 5.0;
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(
-        outcomes_match_the_load_through_a_killed_leader_and_a_power_cut
-    )]
+    vec![
+        scenario!(outcomes_match_the_load_through_a_killed_leader_and_a_power_cut)
+            .takes(100)
+            .light()
+            .new_release(),
+    ]
 }
 
 /// Waits until the Interruption has final figures for all its workloads, and returns them.
@@ -32,8 +35,9 @@ pub fn ensure_matches(outcome: &Value, load: &Tally) -> Result<()> {
     let recorded = outcome["secondsDown"].as_f64().context("no secondsDown")?;
     ensure!(
         (recorded - seen.as_secs_f64()).abs() <= TOLERANCE,
-        "{} requests failed over {seen:.1?}, and the record is {outcome}",
-        load.failures.len()
+        "{} requests failed over {seen:.1?}, last {:?}, and the record is {outcome}",
+        load.failures.len(),
+        load.failures.last()
     );
     Ok(())
 }

@@ -6,8 +6,9 @@ use crate::product::IS_RELEASE;
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        scenario!(each_is_small_when_idle_and_stops_cleanly),
+        scenario!(each_is_small_when_idle_and_stops_cleanly).new_release(),
         scenario!(a_full_node_and_passing_nodes_fit_the_default_limits)
+            .new_release()
             .values(json!({"agent": {"enabled": false}})),
     ]
 }

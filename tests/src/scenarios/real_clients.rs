@@ -10,6 +10,7 @@ use crate::harness::prelude::*;
 pub fn all() -> Vec<Scenario> {
     vec![
         scenario!(the_examples_shed_their_connections_and_finish_their_jobs)
+            .takes(60)
             .values(json!({"agent": {"enabled": false}})),
     ]
 }

@@ -18,7 +18,9 @@ const FLOOR: SignedDuration = SignedDuration::from_secs(3);
 pub fn all() -> Vec<Scenario> {
     let values = || json!({"agent": {"enabled": false}});
     vec![
-        scenario!(an_evicted_app_stops_when_its_traffic_has).values(values()),
+        scenario!(an_evicted_app_stops_when_its_traffic_has)
+            .takes(50)
+            .values(values()),
         scenario!(a_deadline_or_a_failed_sidecar_ends_the_wait).values(values()),
     ]
 }

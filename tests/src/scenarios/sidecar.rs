@@ -11,7 +11,10 @@ const ANNOTATION: &str = "predrain.dev/notice";
 pub fn all() -> Vec<Scenario> {
     vec![
         scenario!(it_changes_no_pods_life_and_obeys_only_the_annotation).without_predrain(),
-        scenario!(the_eviction_waits_for_the_hook_until_the_cut_off),
+        scenario!(the_eviction_waits_for_the_hook_until_the_cut_off)
+            .main()
+            .takes(50)
+            .light(),
     ]
 }
 

@@ -7,7 +7,11 @@ use crate::harness::prelude::*;
 const END_OF_TIME: &str = "9999-12-31T23:59:59Z";
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(they_are_named_and_stop_neither_a_drain_nor_a_command).without_predrain()]
+    vec![
+        scenario!(they_are_named_and_stop_neither_a_drain_nor_a_command)
+            .takes(50)
+            .without_predrain(),
+    ]
 }
 
 /// Any writer of any kind may set this.

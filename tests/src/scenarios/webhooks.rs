@@ -19,7 +19,10 @@ pub fn all() -> Vec<Scenario> {
     vec![
         scenario!(injection_outlasts_a_rotation_and_broken_webhooks_stop_nothing)
             .values(json!({"webhooks": {"certificateLifetime": "45s"}})),
-        scenario!(a_certificate_from_cert_manager_is_served_and_renewed).without_predrain(),
+        scenario!(a_certificate_from_cert_manager_is_served_and_renewed)
+            .takes(40)
+            .light()
+            .without_predrain(),
     ]
 }
 

@@ -13,6 +13,7 @@ pub fn all() -> Vec<Scenario> {
     let values = json!({"lifecycleHooks": {"forAgents": true}, "controller": {"extraEnv": AutoScaling::environment()}});
     vec![
         scenario!(the_agent_hears_every_item_through_faults_and_speaks_only_for_its_node)
+            .main()
             .values(values),
     ]
 }

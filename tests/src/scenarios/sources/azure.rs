@@ -7,9 +7,13 @@ use crate::clouds::azure::{self, Azure};
 const SOURCE: &str = "azure-scheduled-events";
 
 pub fn all() -> Vec<Scenario> {
-    vec![scenario!(
-        a_freeze_passes_a_reboot_is_approved_and_a_preempt_loses_no_request
-    )]
+    vec![
+        scenario!(a_freeze_passes_a_reboot_is_approved_and_a_preempt_loses_no_request)
+            .main()
+            .takes(60)
+            .light()
+            .new_release(),
+    ]
 }
 
 async fn a_freeze_passes_a_reboot_is_approved_and_a_preempt_loses_no_request(

@@ -5,7 +5,11 @@ use crate::clouds::gcp;
 
 pub fn all() -> Vec<Scenario> {
     let values = json!({"agent": {"gcp": {"preemptionNotice": "120s"}}});
-    vec![scenario!(a_migration_passes_maintenance_waits_and_a_preemption_drains).values(values)]
+    vec![
+        scenario!(a_migration_passes_maintenance_waits_and_a_preemption_drains)
+            .main()
+            .values(values),
+    ]
 }
 
 async fn a_migration_passes_maintenance_waits_and_a_preemption_drains(lab: &Lab) -> Result<()> {

@@ -15,8 +15,12 @@ pub fn all() -> Vec<Scenario> {
         scenario!(
             heartbeats_keep_a_long_drain_through_a_change_of_leader_and_stop_for_a_stalled_one
         )
+        .takes(100)
+        .light()
         .without_predrain(),
-        scenario!(every_message_is_stored_or_counted_and_a_dry_run_takes_none).without_predrain(),
+        scenario!(every_message_is_stored_or_counted_and_a_dry_run_takes_none)
+            .takes(40)
+            .without_predrain(),
     ]
 }
 

@@ -29,11 +29,11 @@ pub fn all() -> Vec<Scenario> {
     };
     let argo = with(json!({"extraOwners": [{"group": "argoproj.io", "resource": "rollouts"}]}));
     vec![
-        scenario!(writers::nothing_fights_and_their_value_wins).values(no_agents.clone()),
-        scenario!(budgets::every_form_holds_and_lets_the_drain_finish).values(no_agents.clone()),
+        scenario!(writers::nothing_fights_and_their_value_wins).takes(50).values(no_agents.clone()),
+        scenario!(budgets::every_form_holds_and_lets_the_drain_finish).main().takes(40).values(no_agents.clone()),
         scenario!(recounts::a_step_down_that_removes_no_pod_leaves_no_budget_closed)
             .values(no_agents.clone()),
-        scenario!(owners::each_kind_moves_in_its_own_way)
+        scenario!(owners::each_kind_moves_in_its_own_way).main()
             .values(argo.clone()),
         scenario!(rollouts::stand_ins_move_by_detach).values(argo.clone()),
         scenario!(real::argo_rollouts_move_by_detach).values(argo),
@@ -47,7 +47,7 @@ pub fn all() -> Vec<Scenario> {
         scenario!(time_limits::waves_and_order_yield_to_a_timeout).alone().values(no_agents.clone()),
         scenario!(time_limits::a_sleep_is_part_of_the_reserve).values(no_agents.clone()),
         scenario!(last_pods::a_critical_pod_goes_last_and_none_is_overlooked).values(no_agents.clone()),
-        scenario!(failing::hopeless_surges_are_given_up_and_the_rest_wait).values(no_agents.clone()),
+        scenario!(failing::hopeless_surges_are_given_up_and_the_rest_wait).takes(40).values(no_agents.clone()),
         scenario!(refusals::a_step_that_admission_refuses_strands_nothing).values(no_agents.clone()),
         scenario!(waves::counts_hold_over_several_nodes_and_the_leader_hands_over).values(no_agents.clone()),
         scenario!(cancelling::a_notice_that_changes_or_ends_leaves_no_trace).values(no_agents.clone()),
@@ -57,8 +57,8 @@ pub fn all() -> Vec<Scenario> {
             "nodeSelector": {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]},
             "namespaceSelector": {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]},
         }}))),
-        scenario!(crashes::killed_after_every_write).values(with(json!({"controller": {"replicas": 0}}))),
-        scenario!(crashes::the_leader_and_the_doomed_node_die_mid_surge).values(no_agents.clone()),
+        scenario!(crashes::killed_after_every_write).main().values(with(json!({"controller": {"replicas": 0}}))),
+        scenario!(crashes::the_leader_and_the_doomed_node_die_mid_surge).new_release().values(no_agents.clone()),
         scenario!(crashes::a_node_deleted_before_its_pods_costs_no_replacement).values(no_agents.clone()),
     ]
 }
@@ -234,7 +234,6 @@ async fn ensure_alive(lab: &Lab, pod: &Value) -> Result<()> {
     Ok(())
 }
 
-/// A claim that comes before its volume is available waits for the binder's next round, 15 s on.
 async fn create_volume(lab: &Lab, name: &str, access_mode: &str) -> Result<()> {
     lab.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
         "spec": {"accessModes": [access_mode], "capacity": {"storage": "1Mi"}, "hostPath": {"path": "/run"}}}))
