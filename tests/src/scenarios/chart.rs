@@ -54,8 +54,6 @@ async fn typos_are_refused_and_every_option_renders(lab: &Lab) -> Result<()> {
             json!({"controller": {"ports": {"webhook": 8080}}}),
             "must differ",
         ),
-        // As `helm upgrade --reuse-values` gives for a value that the installed release lacks.
-        (json!({"boost": null}), "missing property 'boost'"),
         (json!({"controller": {"resources": {"limit": {}}}}), "limit"),
         (
             json!({"image": {"registry": ""}}),
@@ -68,6 +66,11 @@ async fn typos_are_refused_and_every_option_renders(lab: &Lab) -> Result<()> {
             .with_context(|| format!("a bad {key} was taken"))?;
         says(&refusal.to_string(), &[key])?;
     }
+    // As `helm upgrade --reuse-values` gives for a value that the installed release lacks. `render` would drop a null.
+    let lacking = "template predrain charts/predrain --set image.registry=localhost,boost=null";
+    let refusal = lab.helm(lacking).await.err();
+    let refusal = refusal.context("a missing value was taken")?;
+    says(&refusal.to_string(), &["missing property 'boost'"])?;
 
     let digest = format!("sha256:{}", "0".repeat(64));
     let (on, team) = (
