@@ -47,7 +47,7 @@ drain:
   # Also stop DaemonSet pods that did not opt in, after all other pods.
   daemonSets: false
   # Label a draining node node.kubernetes.io/exclude-from-external-load-balancers: true at once, auto once that cuts off no pod.
-  excludeFromLoadBalancers: false
+  excludeFromLoadBalancers: auto
   # Taint a lost node node.kubernetes.io/out-of-service, so that its volumes detach at once.
   outOfServiceTaint: false
 
@@ -171,7 +171,7 @@ controller:
   admissionPolicy:
     # Confine the controller to the fields that predrain writes. Off, its token can change any pod's or workload's image.
     enabled: true
-    # Labels and annotations that other webhooks change on every update, and so also on predrain's.
+    # Labels and annotations that other webhooks remove, or overwrite although a manager owns them, on predrain's writes.
     otherKeys: []
   # For example azure.workload.identity/use: "true".
   podLabels: {}

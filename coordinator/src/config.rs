@@ -159,7 +159,6 @@ impl Config {
             policy: self.policy(),
             injection_is_off: self.assumptions().injection_is_off,
             extra_owners: self.extra_owners,
-
             cluster_api: self.drainers.cluster_api,
         }
     }

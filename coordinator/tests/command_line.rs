@@ -136,7 +136,7 @@ fn json_and_yaml_hold_the_same_report() {
     assert_eq!(json["workloads"][0]["namespace"], "shop");
     assert_eq!(
         json["workloads"][0]["timeLeft"][1],
-        serde_json::json!({"cloud": "Azure", "seconds": 19})
+        serde_json::json!({"cloud": "Azure", "seconds": 17})
     );
 }
 

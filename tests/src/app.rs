@@ -1,4 +1,4 @@
-//! The sample app: a web server with settable manners, and a load generator for use inside a cluster.
+//! The sample app: a web server with settable behaviour, and a load generator for use inside a cluster.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -24,9 +24,9 @@ pub const HOOK_URL: &str = "http://127.0.0.1:8080/hook";
 enum Mode {
     /// Serve on port 8080
     Serve {
-        /// `Manners`, as JSON
+        /// `Behaviour`, as JSON
         #[arg(default_value = "{}")]
-        manners: String,
+        behaviour: String,
     },
     /// Send requests until stopped, and print the counts twice a second
     Load { target: SocketAddr, per_second: u32 },
@@ -34,7 +34,7 @@ enum Mode {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Manners {
+pub struct Behaviour {
     /// Seconds before it listens.
     pub start_up: u64,
     /// Seconds that it goes on serving after SIGTERM.
@@ -89,15 +89,15 @@ pub enum Happening {
     Exiting,
 }
 
-type Shared = Arc<Mutex<Manners>>;
+type Shared = Arc<Mutex<Behaviour>>;
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn main() -> Result<()> {
     let stopped = os::stop_signal()?;
     match Mode::parse() {
-        Mode::Serve { manners } => {
-            let manners: Manners = serde_json::from_str(&manners)?;
-            let (lab, shutdown) = (manners.lab, Duration::from_secs(manners.shutdown));
+        Mode::Serve { behaviour } => {
+            let behaviour: Behaviour = serde_json::from_str(&behaviour)?;
+            let (lab, shutdown) = (behaviour.lab, Duration::from_secs(behaviour.shutdown));
             let stop = async {
                 stopped.await;
                 report(lab, Happening::Sigterm).await;
@@ -105,7 +105,7 @@ pub async fn main() -> Result<()> {
                 report(lab, Happening::Exiting).await;
             };
             tokio::select! {
-                result = serve(manners) => result,
+                result = serve(behaviour) => result,
                 () = stop => Ok(()),
             }
         }
@@ -116,14 +116,14 @@ pub async fn main() -> Result<()> {
     }
 }
 
-async fn serve(mut manners: Manners) -> Result<()> {
-    if report(manners.lab, Happening::Started).await.as_deref() == Some("first") {
-        (manners.start_up, manners.health) = (0, manners.first_health);
+async fn serve(mut behaviour: Behaviour) -> Result<()> {
+    if report(behaviour.lab, Happening::Started).await.as_deref() == Some("first") {
+        (behaviour.start_up, behaviour.health) = (0, behaviour.first_health);
     }
-    if manners.health == Health::CrashLoop {
+    if behaviour.health == Health::CrashLoop {
         bail!("crashing, as asked");
     }
-    sleep(Duration::from_secs(manners.start_up)).await;
+    sleep(Duration::from_secs(behaviour.start_up)).await;
     let router = Router::new()
         .route("/", get(async || variable("POD_NAME")))
         .route(
@@ -140,7 +140,7 @@ async fn serve(mut manners: Manners) -> Result<()> {
             "/set/health",
             put(async |app: State<Shared>, to: axum::Json<_>| app.lock().unwrap().health = to.0),
         )
-        .with_state(Arc::new(Mutex::new(manners)));
+        .with_state(Arc::new(Mutex::new(behaviour)));
     Ok(axum::serve(
         tokio::net::TcpListener::bind(("0.0.0.0", PORT)).await?,
         router,
@@ -156,7 +156,7 @@ async fn ready(app: State<Shared>) -> StatusCode {
 }
 
 async fn hook(app: State<Shared>, method: Method, body: String) -> StatusCode {
-    let Manners {
+    let Behaviour {
         lab, hook: answer, ..
     } = app.lock().unwrap().clone();
     let body = serde_json::from_str(&body).unwrap_or(Value::String(body));
@@ -212,10 +212,10 @@ async fn generate_load(target: SocketAddr, per_second: u32) {
     loop {
         // No multiple of the time between requests, or each report might catch one in flight.
         sleep(Duration::from_millis(487)).await;
-        let tally = load.so_far();
+        let counts = load.so_far();
         println!(
             "{}",
-            serde_json::json!({"sent": tally.sent, "failed": tally.failures.len(), "pending": tally.pending})
+            serde_json::json!({"sent": counts.sent, "failed": counts.failures.len(), "pending": counts.pending})
         );
     }
 }

@@ -19,7 +19,7 @@ use tokio::task::{JoinHandle, JoinSet};
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct RequestCounts {
     /// Requests that have their outcome.
     pub sent: usize,
     pub pending: usize,
@@ -27,7 +27,7 @@ pub struct Tally {
     pub failures: Vec<(Duration, String)>,
 }
 
-impl Tally {
+impl RequestCounts {
     pub fn ensure_none_failed(&self) -> Result<()> {
         ensure!(self.sent > 0, "no request was sent");
         let first = &self.failures[..self.failures.len().min(5)];
@@ -42,7 +42,7 @@ impl Tally {
 }
 
 pub struct Load {
-    tally: Arc<Mutex<Tally>>,
+    counts: Arc<Mutex<RequestCounts>>,
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
@@ -60,9 +60,9 @@ impl Load {
     where
         Request: Future<Output = Result<(u16, String)>> + Send + 'static,
     {
-        let tally = Arc::new(Mutex::new(Tally::default()));
+        let counts = Arc::new(Mutex::new(RequestCounts::default()));
         let (stop, mut stopped) = oneshot::channel();
-        let shared = tally.clone();
+        let shared = counts.clone();
         let task = tokio::spawn(async move {
             let (start, mut in_flight) = (Instant::now(), JoinSet::new());
             let mut schedule = tokio::time::interval(Duration::from_secs(1) / per_second.max(1));
@@ -75,36 +75,36 @@ impl Load {
             }
             in_flight.join_all().await;
         });
-        Self { tally, stop, task }
+        Self { counts, stop, task }
     }
 
-    pub fn so_far(&self) -> Tally {
-        self.tally.lock().unwrap().clone()
+    pub fn so_far(&self) -> RequestCounts {
+        self.counts.lock().unwrap().clone()
     }
 
     /// Stops sending, and waits for the requests in flight.
-    pub async fn stop(self) -> Result<Tally> {
+    pub async fn stop(self) -> Result<RequestCounts> {
         drop(self.stop);
         self.task.await?;
-        Ok(self.tally.lock().unwrap().clone())
+        Ok(self.counts.lock().unwrap().clone())
     }
 }
 
 async fn attempt(
     request: impl Future<Output = Result<(u16, String)>>,
     left: Duration,
-    tally: Arc<Mutex<Tally>>,
+    counts: Arc<Mutex<RequestCounts>>,
 ) {
-    tally.lock().unwrap().pending += 1;
+    counts.lock().unwrap().pending += 1;
     let failure = match request.await {
         Ok((200, _)) => None,
         Ok((status, _)) => Some(format!("status {status}")),
         Err(error) => Some(error.root_cause().to_string()),
     };
-    let mut tally = tally.lock().unwrap();
-    tally.sent += 1;
-    tally.pending -= 1;
-    tally
+    let mut counts = counts.lock().unwrap();
+    counts.sent += 1;
+    counts.pending -= 1;
+    counts
         .failures
         .extend(failure.map(|failure| (left, failure)));
 }
@@ -193,8 +193,8 @@ mod tests {
         tokio::spawn(axum::serve(listener, server).into_future());
 
         all_arrived.wait().await;
-        let tally = load.stop().await.unwrap();
-        assert_eq!(tally.failures.len(), HELD, "{tally:?}");
-        assert!(tally.ensure_none_failed().is_err());
+        let counts = load.stop().await.unwrap();
+        assert_eq!(counts.failures.len(), HELD, "{counts:?}");
+        assert!(counts.ensure_none_failed().is_err());
     }
 }

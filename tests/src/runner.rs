@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use crate::cluster::Cluster;
 use crate::harness::Scenario;
-use crate::host::shell::Outcome;
+use crate::host::shell::Finished;
 use crate::host::{Host, os};
 use crate::schedule::Schedule;
 use crate::worker::{SET_UP, UNSOUND_CLUSTER};
@@ -143,7 +143,7 @@ async fn play(cluster: &Cluster, scenario: &Scenario, same_values: bool) -> Resu
         let start = Instant::now();
         let mut job = vec!["scenario", &scenario.name];
         job.extend(same_values.then_some("--same-values"));
-        let outcome = Outcome::from(in_own_session(cluster, &job).await?);
+        let outcome = Finished::from(in_own_session(cluster, &job).await?);
         if outcome.code != Some(UNSOUND_CLUSTER.into()) {
             break (outcome, start.elapsed().as_secs());
         }
@@ -153,7 +153,7 @@ async fn play(cluster: &Cluster, scenario: &Scenario, same_values: bool) -> Resu
         println!("Replacing a cluster: {}", outcome.stdout.trim_end());
         cluster.stop().await?;
     };
-    let Outcome {
+    let Finished {
         code,
         stdout,
         stderr,

@@ -15,7 +15,6 @@ const LABELS: &str = "app.kubernetes.io/name=predrain,app.kubernetes.io/componen
 pub struct Release {
     pub policy: Policy,
     pub extra_owners: Vec<ExtraOwner>,
-
     pub injection_is_off: bool,
     pub cluster_api: Option<ClusterApiConfig>,
 }

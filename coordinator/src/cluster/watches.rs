@@ -2,11 +2,11 @@
 
 use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture};
+use futures::StreamExt;
 use k8s_openapi::{
     api::{
-        apps::v1 as apps, autoscaling::v2 as autoscaling, batch::v1 as batch, core::v1 as core,
-        policy::v1 as policy, storage::v1 as storage,
+        apps::v1 as apps, batch::v1 as batch, core::v1 as core, policy::v1 as policy,
+        storage::v1 as storage,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{
         CustomResourceDefinition, CustomResourceDefinitionNames, CustomResourceSubresources,
@@ -14,7 +14,7 @@ use k8s_openapi::{
 };
 use kube::{
     Client, Resource,
-    core::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta},
+    core::{ApiResource, GroupVersionKind, ObjectMeta},
     runtime::watcher::{self, Event},
 };
 use serde::Deserialize;
@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     api::{Interruption, Surge},
-    snapshot::{Budget, Key, Meta, Node, OwnerKind, Row, Scaler, Snapshot, Table, Workload},
+    snapshot::{Budget, Key, Meta, Node, OwnerKind, Row, Snapshot, Table, Workload},
 };
 
 /// Whole objects are many times the size of their rows, and a page of them sets the peak of memory use.
@@ -69,7 +69,6 @@ pub async fn start(
     watches.kind::<core::Service, _>(|snapshot| &mut snapshot.services);
     watches.kind::<core::PersistentVolumeClaim, _>(|snapshot| &mut snapshot.claims);
     watches.kind::<storage::VolumeAttachment, _>(|snapshot| &mut snapshot.attachments);
-    watches.kind::<autoscaling::HorizontalPodAutoscaler, _>(|snapshot| &mut snapshot.autoscalers);
     watches.kind::<apps::Deployment, _>(|snapshot| snapshot.workloads_mut("apps", "Deployment"));
     watches.kind::<apps::ReplicaSet, _>(|snapshot| snapshot.workloads_mut("apps", "ReplicaSet"));
     watches.kind::<apps::StatefulSet, _>(|snapshot| snapshot.workloads_mut("apps", "StatefulSet"));
@@ -80,16 +79,8 @@ pub async fn start(
 
     let (custom_listing, mut custom_listed) = mpsc::channel(1);
     drop(std::mem::replace(&mut watches.listing, custom_listing));
-    watches.custom_kind(
-        "scaledobjects.keda.sh".into(),
-        |_, object| Scaler::scaled_object(object),
-        |snapshot, _| &mut snapshot.scaled_objects,
-    );
     for owner in extra_owners {
-        let name = format!("{}.{}", owner.resource, owner.group);
-        watches.custom_kind(name, Workload::custom, |snapshot, kind| {
-            snapshot.workloads_mut(&kind.group, &kind.kind)
-        });
+        watches.custom_owner(format!("{}.{}", owner.resource, owner.group));
     }
 
     let Watches { tasks, listing, .. } = watches;
@@ -99,9 +90,7 @@ pub async fn start(
         .await
         .is_err()
     {
-        warn!(
-            "going on without KEDA's ScaledObjects or some of extraOwners, which cannot be listed yet"
-        );
+        warn!("going on without some of extraOwners, which cannot be listed yet");
     }
     tasks
 }
@@ -159,30 +148,17 @@ impl Watches {
         self.spawn(convert, |snapshot| &mut snapshot.budgets);
     }
 
-    fn custom_kind<R: Row + Send + 'static>(
-        &mut self,
-        name: String,
-        convert: fn(Arc<OwnerKind>, DynamicObject) -> R,
-        table: for<'a> fn(&'a mut Snapshot, &ApiResource) -> &'a mut Table<R>,
-    ) {
+    /// Watches a custom kind of owner for as long as it is installed, which may begin at any time.
+    fn custom_owner(&mut self, name: String) {
         let (client, cache) = (self.client.clone(), self.cache.clone());
-        self.while_defined(name, move |kind, listing| {
+        let watch = move |kind: Arc<OwnerKind>, listing| {
             let resource = kind.resource.clone();
             let api = Api::all_with(client.clone(), &resource);
-            let convert = move |object| convert(kind.clone(), object);
-            fill(api, cache.clone(), listing, convert, move |snapshot| {
-                table(snapshot, &resource)
+            let convert = move |object| Workload::custom(kind.clone(), object);
+            fill(api, cache.clone(), listing, convert, move |it| {
+                it.workloads_mut(&resource.group, &resource.kind)
             })
-            .boxed()
-        });
-    }
-
-    /// Runs `watch` for as long as the custom kind is installed, which may begin at any time.
-    fn while_defined(
-        &mut self,
-        name: String,
-        watch: impl Fn(Arc<OwnerKind>, Option<Listing>) -> BoxFuture<'static, ()> + Send + 'static,
-    ) {
+        };
         let api = Api::<Definition>::all(self.client.clone());
         let mut listing = Some(self.listing.clone());
         self.tasks.spawn(async move {

@@ -4,7 +4,6 @@ pub mod events;
 
 mod hook;
 pub mod metrics;
-
 mod writes;
 
 use std::{

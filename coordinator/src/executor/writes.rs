@@ -160,19 +160,11 @@ impl Writer {
             }
             Request::Resize(limits) => self.resize(subject, limits).await?,
             Request::CreatePlaceholder(pod) => self.create_placeholder(subject, pod).await?,
-            Request::DeletePlaceholder => {
-                self.pods(subject)
-                    .delete(&subject.key.name, &only_this(subject))
-                    .await?;
-                self.mark_terminating(subject);
-            }
+            Request::DeletePlaceholder => self.delete_pod(subject).await?,
             Request::Evict(recheck) => self.evict(subject, recheck.as_ref()).await?,
             Request::DeletePod(recheck) => {
                 self.confirm(recheck.as_ref()).await?;
-                self.pods(subject)
-                    .delete(&subject.key.name, &only_this(subject))
-                    .await?;
-                self.mark_terminating(subject);
+                self.delete_pod(subject).await?;
             }
             Request::SaveStatus { before, status } => {
                 let next = Interruption {
@@ -361,6 +353,13 @@ impl Writer {
             ..EvictParams::default()
         };
         self.pods(pod).evict(&pod.key.name, &params).await?;
+        self.mark_terminating(pod);
+        Ok(())
+    }
+
+    async fn delete_pod(&self, pod: &Meta) -> Done {
+        let params = only_this(pod);
+        self.pods(pod).delete(&pod.key.name, &params).await?;
         self.mark_terminating(pod);
         Ok(())
     }

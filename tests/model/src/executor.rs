@@ -137,6 +137,7 @@ impl World {
                 let _unheard = request(self);
                 return Err(lost());
             }
+            _ if self.refused_steps.contains(&step) => Err(fault::forbidden()),
             Some(Fault::Throttled) => Err(fault::throttled()),
             Some(Fault::BudgetIsBusy) if self.is_up_to_a_budget(change) => {
                 Err(self.refuse_for_budget(&change.subject.uid))

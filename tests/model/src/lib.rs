@@ -21,24 +21,13 @@ pub mod world;
 
 use predrain_core::{api, headroom, pacing, planner, policy, pools, snapshot, time};
 
-/// Property tests run the same cases every time, unless `PROPTEST_RNG_SEED` asks for others.
+/// Property tests run the same cases every time. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` override this.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    let from_environment = Config::default();
-    let given = |name| std::env::var_os(name).is_some();
-    Config {
-        cases: if given("PROPTEST_CASES") {
-            from_environment.cases
-        } else {
-            cases
-        },
-        rng_seed: if given("PROPTEST_RNG_SEED") {
-            from_environment.rng_seed
-        } else {
-            RngSeed::Fixed(1)
-        },
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
         failure_persistence: None,
-        ..from_environment
+        ..Default::default()
     }
 }

@@ -49,6 +49,8 @@ pub struct World {
     pub revision: u64,
     /// The most pods that the namespace may have.
     pub quota: Option<usize>,
+    /// An admission policy refuses every request of these kinds.
+    pub refused_steps: Vec<Step>,
     /// The highest CPU limit that a LimitRange allows, in thousandths.
     pub most_cpu: Option<i64>,
     /// Until then, a budget that has a detached pod cannot be counted.

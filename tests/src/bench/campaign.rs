@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Round;
 use crate::cluster::Cluster;
-use crate::faults::{Script, Stage, Tally};
+use crate::faults::{Counts, Script, Stage};
 use crate::harness::prelude::*;
 use crate::host::Host;
 use crate::runner;
@@ -44,7 +44,7 @@ impl Default for Options {
 pub struct Played {
     seed: u64,
     /// `None` if it failed.
-    tally: Option<Tally>,
+    counts: Option<Counts>,
 }
 
 pub async fn run(host: &Host, options: &Options) -> Result<Vec<Played>> {
@@ -89,11 +89,11 @@ pub async fn play(lab: &Lab, seeds: &[u64]) -> Result<Vec<Played>> {
     for &seed in seeds {
         let (script, began) = (Script::from_seed(seed), std::time::Instant::now());
         match stage.play(&script).await {
-            Ok(tally) => {
+            Ok(counts) => {
                 eprintln!("ok     {script} ({} s)", began.elapsed().as_secs());
                 played.push(Played {
                     seed,
-                    tally: Some(tally),
+                    counts: Some(counts),
                 });
             }
             Err(error) => {
@@ -106,7 +106,7 @@ pub async fn play(lab: &Lab, seeds: &[u64]) -> Result<Vec<Played>> {
                     "FAILED {script}: {error:#}\n       More is in {}",
                     file.display()
                 );
-                played.push(Played { seed, tally: None });
+                played.push(Played { seed, counts: None });
                 break;
             }
         }
@@ -117,7 +117,7 @@ pub async fn play(lab: &Lab, seeds: &[u64]) -> Result<Vec<Played>> {
 pub fn ensure_all_passed(played: &[Played]) -> Result<()> {
     let failed: Vec<_> = played
         .iter()
-        .filter(|it| it.tally.is_none())
+        .filter(|it| it.counts.is_none())
         .map(|it| it.seed.to_string())
         .collect();
     ensure!(
@@ -142,14 +142,14 @@ pub fn table(played: &[Played]) -> String {
         "| Fault | Rounds | Failed | Interruptions | Workloads | Explained dips |\n".to_owned();
     table += "|---|---|---|---|---|---|\n";
     for (title, rounds) in rows.chain([("**All**", played.iter().collect())]) {
-        let sum = |of: fn(&Tally) -> usize| {
+        let sum = |of: fn(&Counts) -> usize| {
             rounds
                 .iter()
-                .flat_map(|it| &it.tally)
+                .flat_map(|it| &it.counts)
                 .map(of)
                 .sum::<usize>()
         };
-        let failed = rounds.iter().filter(|it| it.tally.is_none()).count();
+        let failed = rounds.iter().filter(|it| it.counts.is_none()).count();
         let (notices, workloads) = (sum(|it| it.interruptions), sum(|it| it.workloads));
         let (rounds, dips) = (rounds.len(), sum(|it| it.explained_dips));
         let _ = writeln!(

@@ -129,8 +129,8 @@ impl Client {
     async fn cell(self, lab: &Lab, moves: usize) -> Result<String> {
         Ok(match self {
             Self::Requests(load) => {
-                let tally = load.stop().await?;
-                format!("{} of {} failed", tally.failures.len(), tally.sent)
+                let counts = load.stop().await?;
+                format!("{} of {} failed", counts.failures.len(), counts.sent)
             }
             Self::Streams(streams) => {
                 let events = streams.all_open(lab, moves).await?;

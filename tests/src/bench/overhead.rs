@@ -138,7 +138,12 @@ async fn give_notice(lab: &Lab, app: &str) -> Result<Move> {
         call.resource == "interruptions" && call.code == 201
     })?;
     let surged = call("surge", &|call| {
-        call.resource.starts_with("deployments") && call.name == app
+        call.resource == "pods"
+            && call.name == pod.name()
+            && call
+                .request
+                .controller()
+                .is_some_and(|it| it["kind"] == "Surge")
     })?
     .answered;
     let evicted = call("eviction", &|call| {

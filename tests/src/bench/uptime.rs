@@ -232,26 +232,27 @@ impl Round {
 
         let tallies = try_join_all(loads.into_iter().map(|load| load.stop())).await?;
         let changes = lab.history.changes();
-        let row = |((contender, start_up), tally): ((Contender, u64), crate::load::Tally)| {
-            let app = contender.app(start_up);
-            let pods: Vec<_> = changes
-                .iter()
-                .filter(|it| it.resource == "pods" && it.object.label("app") == app)
-                .collect();
-            let reports = lab.reports(&app).into_iter();
-            let started: HashSet<_> = reports
-                .filter(|it| it.what == Happening::Started && it.at > start)
-                .map(|it| it.pod)
-                .collect();
-            let seconds_short = seconds_short(&pods, self.replicas, start, deadline);
-            Row {
-                contender,
-                start_up,
-                failed: tally.failures.len(),
-                seconds_short,
-                pods_started: started.len(),
-            }
-        };
+        let row =
+            |((contender, start_up), counts): ((Contender, u64), crate::load::RequestCounts)| {
+                let app = contender.app(start_up);
+                let pods: Vec<_> = changes
+                    .iter()
+                    .filter(|it| it.resource == "pods" && it.object.label("app") == app)
+                    .collect();
+                let reports = lab.reports(&app).into_iter();
+                let started: HashSet<_> = reports
+                    .filter(|it| it.what == Happening::Started && it.at > start)
+                    .map(|it| it.pod)
+                    .collect();
+                let seconds_short = seconds_short(&pods, self.replicas, start, deadline);
+                Row {
+                    contender,
+                    start_up,
+                    failed: counts.failures.len(),
+                    seconds_short,
+                    pods_started: started.len(),
+                }
+            };
         Ok(self.apps().zip(tallies).map(row).collect())
     }
 }

@@ -167,8 +167,9 @@ impl Cluster {
             .env("HOME", self.folder())
             .env("KUBECONFIG", self.kubeconfig(User::Scenario));
         command.env("AWS_EC2_METADATA_DISABLED", "true");
-        // Kubernetes and its tools are in Go. This trades their memory for CPU.
-        command.env("GOGC", "200");
+        // Kubernetes and its tools are in Go. This trades their memory for CPU, more so where heaps stay small.
+        let is_small = self.name.starts_with(FOR_SCENARIOS);
+        command.env("GOGC", if is_small { "500" } else { "200" });
         command
     }
 

@@ -87,11 +87,14 @@ impl<'a> Timeline<'a> {
                 format!("the Interruption is {}", object.phase())
             }
             "pods" if object.label("app") == self.app && !object.node().is_empty() => {
-                let state = match () {
-                    () if change.deleted => "is gone",
-                    () if object.is_terminating() => "is told to stop",
-                    () if object.is_ready() => "is Ready",
-                    () => "is starting",
+                let state = if change.deleted {
+                    "is gone"
+                } else if object.is_terminating() {
+                    "is told to stop"
+                } else if object.is_ready() {
+                    "is Ready"
+                } else {
+                    "is starting"
                 };
                 format!(
                     "pod {} on {} {state}",

@@ -35,7 +35,7 @@ pub struct Stage<'a> {
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Tally {
+pub struct Counts {
     pub interruptions: usize,
     pub workloads: usize,
     /// Workloads with an Event that says why they may have dipped.
@@ -74,7 +74,7 @@ impl<'a> Stage<'a> {
         self.lab.install(values).await
     }
 
-    pub async fn play(&self, script: &Script) -> Result<Tally> {
+    pub async fn play(&self, script: &Script) -> Result<Counts> {
         let lab = self.lab;
         // In every round, since a node that lost power registers again without its labels.
         if script.makes_time {
@@ -127,9 +127,9 @@ impl<'a> Stage<'a> {
         tokio::try_join!(round.give_notice(), try_join_all(faults))?;
         round.await_end().await?;
         round.await_headroom().await?;
-        let tally = round.judge().await?;
+        let counts = round.judge().await?;
         round.clear_away().await?;
-        Ok(tally)
+        Ok(counts)
     }
 }
 
@@ -273,14 +273,16 @@ impl Round<'_> {
     }
 
     fn wanted(&self, app: &App) -> usize {
-        match () {
-            () if self.script.has(Fault::DeleteWorkloads) => 0,
-            () if self.script.has(Fault::Rescale) => app.rescaled_to as usize,
-            () => app.pods.0 + app.pods.1,
+        if self.script.has(Fault::DeleteWorkloads) {
+            0
+        } else if self.script.has(Fault::Rescale) {
+            app.rescaled_to as usize
+        } else {
+            app.pods.0 + app.pods.1
         }
     }
 
-    async fn judge(&self) -> Result<Tally> {
+    async fn judge(&self) -> Result<Counts> {
         let lab = self.lab;
         self.proxy.writes_have_landed().await;
         lab.check_promises().await?;
@@ -312,7 +314,7 @@ impl Round<'_> {
             .map(|change| change.object.node())
             .collect::<BTreeSet<_>>()
             .len();
-        Ok(Tally {
+        Ok(Counts {
             interruptions,
             workloads: self.script.apps.len(),
             explained_dips,

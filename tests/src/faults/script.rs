@@ -129,7 +129,7 @@ impl Script {
             Some(json!({"minAvailable": 1})),
             Some(json!({"maxUnavailable": 1})),
         ];
-        let apps = ["auto", "detach"].map(|strategy| App {
+        let apps = ["scale", "auto"].map(|strategy| App {
             name: format!("{strategy}-{seed}"),
             strategy,
             pods: pick(dice, &[(1, 0), (1, 0), (1, 1), (2, 0)]),

@@ -55,7 +55,7 @@ pub mod prelude {
     pub use super::{Lab, Scenario, in_seconds};
     pub use crate::app::{HOOK_URL, Happening, Health, HookAnswer};
     pub use crate::cluster::{CONTROL, NODES, node_address};
-    pub use crate::host::shell::{Outcome, Run};
+    pub use crate::host::shell::{Finished, Run};
     pub use crate::images::{BUSYBOX, SAMPLE_APP, SIDECAR};
     pub use crate::scenario;
 }

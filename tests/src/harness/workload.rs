@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::object::merge;
 use super::reports;
-use crate::app::{self, Health, HookAnswer, Manners};
+use crate::app::{self, Behaviour, Health, HookAnswer};
 use crate::images;
 
 /// Its pods have the label `app: <name>` and one container, `app`. A Service of the same name leads to them.
@@ -14,7 +14,7 @@ pub struct Workload {
     kind: &'static str,
     replicas: usize,
     pub(super) nodes: Vec<String>,
-    manners: Manners,
+    behaviour: Behaviour,
     object_changes: Vec<Value>,
     pod_changes: Vec<Value>,
     budget: Option<Value>,
@@ -48,9 +48,9 @@ impl Workload {
             kind,
             replicas: 1,
             nodes: Vec::new(),
-            manners: Manners {
+            behaviour: Behaviour {
                 lab: Some(reports::ADDRESS),
-                ..Manners::default()
+                ..Behaviour::default()
             },
             object_changes: Vec::new(),
             pod_changes: Vec::new(),
@@ -89,25 +89,25 @@ impl Workload {
 
     /// How long a replacement takes to start. The first pods skip it, to save the scenario's time.
     pub fn start_up(mut self, seconds: u64) -> Self {
-        self.manners.start_up = seconds;
+        self.behaviour.start_up = seconds;
         self
     }
 
     /// How long the app goes on after SIGTERM. By default it exits at once.
     pub fn shutdown(mut self, seconds: u64) -> Self {
-        self.manners.shutdown = seconds;
+        self.behaviour.shutdown = seconds;
         self
     }
 
     /// The health of all pods.
     pub fn health(mut self, health: Health) -> Self {
-        self.manners.first_health = health;
+        self.behaviour.first_health = health;
         self.replacements(health)
     }
 
     /// The health of all pods but the first.
     pub fn replacements(mut self, health: Health) -> Self {
-        self.manners.health = health;
+        self.behaviour.health = health;
         self
     }
 
@@ -148,7 +148,7 @@ impl Workload {
 
     /// How the app answers at `HOOK_URL`, for a sidecar that comes by other means.
     pub fn answers(mut self, answer: HookAnswer) -> Self {
-        self.manners.hook = answer;
+        self.behaviour.hook = answer;
         self
     }
 
@@ -182,7 +182,7 @@ impl Workload {
 
     /// For a cluster that may not be the lab's: the app reports to nobody, and every pod takes the start-up.
     pub fn outside_lab(mut self, image: &str) -> Self {
-        self.manners.lab = None;
+        self.behaviour.lab = None;
         self.image(image)
     }
 
@@ -213,7 +213,7 @@ impl Workload {
                 "containers": [{
                     "name": "app",
                     "image": images::SAMPLE_APP,
-                    "args": ["serve", json!(self.manners).to_string()],
+                    "args": ["serve", json!(self.behaviour).to_string()],
                     "env": [
                         {"name": "APP", "value": self.name},
                         {"name": "NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
@@ -280,7 +280,7 @@ impl Workload {
     }
 
     pub(super) fn first_pods(&self) -> (usize, Health) {
-        (self.replicas, self.manners.first_health)
+        (self.replicas, self.behaviour.first_health)
     }
 }
 

@@ -7,14 +7,14 @@ use tokio::process::Command;
 
 /// What a finished program left, whether it succeeded or not.
 #[derive(Debug)]
-pub struct Outcome {
+pub struct Finished {
     /// `None` when a signal ended it.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl From<std::process::Output> for Outcome {
+impl From<std::process::Output> for Finished {
     fn from(output: std::process::Output) -> Self {
         Self {
             code: output.status.code(),
@@ -27,7 +27,7 @@ impl From<std::process::Output> for Outcome {
 #[allow(async_fn_in_trait)]
 pub trait Run {
     /// Runs to the end. A failing exit status is not an error.
-    async fn outcome(&mut self) -> Result<Outcome>;
+    async fn outcome(&mut self) -> Result<Finished>;
     /// Runs to the end and returns the standard output, or fails with all that the program said.
     async fn run(&mut self) -> Result<String>;
     /// Runs with its output on the user's terminal.
@@ -35,14 +35,14 @@ pub trait Run {
 }
 
 impl Run for Command {
-    async fn outcome(&mut self) -> Result<Outcome> {
+    async fn outcome(&mut self) -> Result<Finished> {
         let output = self.stdin(Stdio::null()).output().await;
         let output = output.with_context(|| format!("starting `{}`", line(self)))?;
         Ok(output.into())
     }
 
     async fn run(&mut self) -> Result<String> {
-        let Outcome {
+        let Finished {
             code,
             stdout,
             stderr,

@@ -238,15 +238,7 @@ fn owner_is_unlisted(attempt: &Attempt) -> bool {
 }
 
 fn eviction_autoscaler_surges(attempt: &Attempt) -> bool {
-    let is_marked = |it: &Value| !["", "0"].contains(&it.annotation("evictionSurgeReplicas"));
-    let mut scalers = attempt
-        .others("HorizontalPodAutoscaler")
-        .chain(attempt.others("ScaledObject"));
-    attempt.owner(is_marked)
-        || scalers.any(|scaler| {
-            let target = scaler.text("/spec/scaleTargetRef/name");
-            is_marked(scaler) && attempt.owner(|owner| owner.name() == target)
-        })
+    attempt.owner(|it| !["", "0"].contains(&it.annotation("evictionSurgeReplicas")))
 }
 
 /// Kubernetes' own writes are not audited, so a claim that it makes for one pod is rightly not found.

@@ -101,16 +101,16 @@ async fn check_and_the_plan_need_only_read_rights_and_no_predrain(lab: &Lab) -> 
     };
     let found: Value = report.items("/workloads").iter().map(summary).collect();
     let expected = json!([
-        ["good", "survives", "scale", []],
+        ["good", "survives", "detach", []],
         [
             "guarded",
             "survives",
             "detach",
             ["budget-blocks-consolidation"]
         ],
-        ["pinned", "at-risk", "scale", ["no-room"]],
+        ["pinned", "at-risk", "detach", ["no-room"]],
         ["plain", "down", null, ["not-opted-in", "no-pre-stop"]],
-        ["slow", "at-risk", "scale", ["too-little-time"]],
+        ["slow", "at-risk", "detach", ["too-little-time"]],
     ]);
     ensure!(found == expected, "check found {found}");
     ensure!(
@@ -143,7 +143,7 @@ async fn check_and_the_plan_need_only_read_rights_and_no_predrain(lab: &Lab) -> 
         &plan,
         &[
             "cordon and taint",
-            "of Deployment good: tell it; surge by scale",
+            "of Deployment good: tell it; surge by detach",
             "surge by detach",
             "at the latest",
         ],
@@ -291,18 +291,34 @@ async fn drain_moves_pods_status_follows_and_cancel_gives_the_node_back(lab: &La
     );
 
     lab.kubectl("uncordon node1").await?;
+    let is_clean = |node: &Value| {
+        node["spec"].get("taints").is_none() && node["metadata"]["labels"].get(EXCLUDED).is_none()
+    };
+    lab.object("node", "node1", "to be given back", is_clean)
+        .await?;
     says(
         &predrain(lab, "status node1", 0).await?,
         &["was uncordoned", "Node cordoned", "s to spare"],
     )?;
+
+    let bare = Workload::bare_pod("bare").on(&["node1"]);
+    lab.deploy([bare]).await?;
+    says(
+        &predrain(lab, "drain node1", 2).await?,
+        &["bare has no owner", "--force"],
+    )?;
+    ensure!(
+        is_clean(&lab.get("node", "node1").await?),
+        "a refused drain closed the node"
+    );
+    predrain(lab, "drain node1 --force", 0).await?;
     says(
         &predrain(lab, "drain --cancel node1", 0).await?,
         &["back in service"],
     )?;
-    let node = lab.get("node", "node1").await?;
-    let is_clean =
-        node["spec"].get("taints").is_none() && node["metadata"]["labels"].get(EXCLUDED).is_none();
-    ensure!(is_clean, "node1 was not given back: {node}");
+    // Kubernetes takes its own taint off a moment after the cordon.
+    lab.object("node", "node1", "to be given back", is_clean)
+        .await?;
 
     says(
         &predrain(lab, "drain node1 --cause freeze", 1).await?,
@@ -310,7 +326,7 @@ async fn drain_moves_pods_status_follows_and_cancel_gives_the_node_back(lab: &La
     )?;
     let status: Value = serde_json::from_str(&predrain(lab, "status -o json", 0).await?)?;
     ensure!(
-        status.items("/interruptions").len() == 2 && status["warnings"] == json!([]),
+        status.items("/interruptions").len() == 3 && status["warnings"] == json!([]),
         "status is {status}"
     );
     load.stop().await?.ensure_none_failed()?;

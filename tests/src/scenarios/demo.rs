@@ -52,7 +52,7 @@ async fn on_a_users_cluster_it_asks_first_and_cleans_up(lab: &Lab) -> Result<()>
     }
     ensure!(writes()? == before, "a refused demo wrote to the cluster");
 
-    let Outcome {
+    let Finished {
         code,
         stdout,
         stderr,

@@ -25,6 +25,7 @@ async fn writes_the_plan_and_nothing_else(lab: &Lab) -> Result<()> {
     lab.deploy([
         on_node1("scaled")
             .surge()
+            .set("strategy", "scale")
             .cpu(50)
             .set("boost", "2")
             .hook(HookAnswer::Done),

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use super::cli::predrain;
 use super::scheduling::share_of_a_node;
 use crate::harness::prelude::*;
-use crate::load::Tally;
+use crate::load::RequestCounts;
 
 /// For each workload. One process sends them all, and must keep up on a busy machine.
 const PER_SECOND: u32 = 5;
@@ -155,7 +155,7 @@ async fn what_survives_loses_nothing_and_outages_are_as_recorded(lab: &Lab) -> R
     let tallies = try_join_all(loads.into_iter().map(|it| it.stop())).await?;
 
     let (mut table, mut wrong, mut outages) = (String::new(), Vec::new(), 0);
-    for (Workload { name, .. }, tally) in workloads.iter().zip(tallies) {
+    for (Workload { name, .. }, counts) in workloads.iter().zip(tallies) {
         let entry = |list: &[Value]| {
             let found = list.iter().find(|it| it["name"] == *name).cloned();
             found.with_context(|| format!("there is no entry for {name}"))
@@ -168,12 +168,12 @@ async fn what_survives_loses_nothing_and_outages_are_as_recorded(lab: &Lab) -> R
             forecast.text("/outcome"),
             outcome["secondsDown"].as_f64().context("no secondsDown")?,
         );
-        let (seen, failed) = (seconds_failing(&tally), tally.failures.len());
+        let (seen, failed) = (seconds_failing(&counts), counts.failures.len());
         table += &format!(
             "\n{name}: {said}; recorded as down for {down} s; {failed} of {} requests failed, over {seen:.1} s",
-            tally.sent
+            counts.sent
         );
-        let errors = BTreeSet::from_iter(tally.failures.iter().map(|(_, error)| error));
+        let errors = BTreeSet::from_iter(counts.failures.iter().map(|(_, error)| error));
         table.extend(errors.iter().map(|error| format!("; {error}")));
         outages += usize::from(seen > TOLERANCE);
         for (is_wrong, what) in [
@@ -209,8 +209,8 @@ async fn what_survives_loses_nothing_and_outages_are_as_recorded(lab: &Lab) -> R
 }
 
 /// From the first failed request to the last.
-fn seconds_failing(tally: &Tally) -> f64 {
-    let times = || tally.failures.iter().map(|(left, _)| *left);
+fn seconds_failing(counts: &RequestCounts) -> f64 {
+    let times = || counts.failures.iter().map(|(left, _)| *left);
     let span = times().max().zip(times().min());
     span.map_or(0.0, |(last, first)| (last - first).as_secs_f64())
 }

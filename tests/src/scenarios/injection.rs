@@ -120,10 +120,15 @@ async fn admitted_alike(lab: &Lab, namespace: &str, case: &Value) -> Result<()> 
     let injected = injected.context("with the label")?;
 
     let hook = &injected["spec"]["containers"][0]["lifecycle"]["preStop"];
-    ensure!(
-        hook.get(case["hook"].as_str().unwrap_or("sleep")).is_some(),
-        "its preStop is {hook}"
-    );
+    let is_as_expected = match case["hook"].as_str().unwrap_or("sleep") {
+        "none" => {
+            hook.is_null()
+                && injected["spec"]["terminationGracePeriodSeconds"]
+                    == plain["spec"]["terminationGracePeriodSeconds"]
+        }
+        kind => hook.get(kind).is_some(),
+    };
+    ensure!(is_as_expected, "its preStop is {hook}");
     let first = &injected["spec"]["initContainers"][0];
     let outcome = if first["image"] == SIDECAR {
         &first["resources"]

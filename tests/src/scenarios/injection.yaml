@@ -149,6 +149,7 @@ sidecar: {requests: {cpu: 5m, memory: 8Mi}, limits: {cpu: 100m, memory: 32Mi}}
 ---
 case: no grace period
 spec: {terminationGracePeriodSeconds: 0}
+hook: none
 sidecar: {requests: {cpu: 5m, memory: 8Mi}, limits: {cpu: 100m, memory: 32Mi}}
 ---
 case: a negative grace period

@@ -42,14 +42,16 @@ async fn a_spot_notice_moves_slow_apps_with_no_failed_request(lab: &Lab) -> Resu
     let closed = |node: &Value| {
         node["spec"]["unschedulable"] == true && node.has_taint("predrain.dev/draining")
     };
-    let raised = |it: &Value| it.name() == "slow" && it["spec"]["replicas"] == 2;
+    let detached = |pod: &Value| {
+        pod.uid() == slow.uid() && pod.controller().is_some_and(|it| it["kind"] == "Surge")
+    };
     let told =
         |pod: &Value| pod.uid() == slow.uid() && !pod.annotation("predrain.dev/notice").is_empty();
     let cordoned = lab
         .history
         .when("the cordon and the taint", "nodes", closed)
         .await?;
-    let surged = lab.history.when("the surge", "deployments", raised).await?;
+    let surged = lab.history.when("the surge", "pods", detached).await?;
     let told = lab
         .history
         .when("the notice on the pod", "pods", told)
@@ -78,25 +80,22 @@ async fn a_spot_notice_moves_slow_apps_with_no_failed_request(lab: &Lab) -> Resu
         drained.text("/status/drainedAt").parse::<Timestamp>()? < deadline,
         "it was drained too late"
     );
-    for (name, replicas, peak) in [
-        ("slow", 1, 2),
-        ("trio", 3, 5),
+    for (name, replicas, moved) in [
+        ("slow", 1, 1),
+        ("trio", 3, 2),
         ("plain", 1, 1),
-        ("elsewhere", 1, 1),
+        ("elsewhere", 1, 0),
     ] {
         lab.moved(name, replicas, "node1").await?;
-        let versions = lab
-            .history
-            .changes()
-            .into_iter()
-            .filter(|it| it.resource == "deployments");
-        let counts = versions
-            .filter(|it| it.object.name() == name)
-            .map(|it| it.object["spec"]["replicas"].as_u64());
-        let most = counts.max().flatten();
+        let changes = lab.history.changes();
+        let pods = changes
+            .iter()
+            .filter(|it| it.resource == "pods" && it.object.label("app") == name);
+        let started =
+            std::collections::BTreeSet::from_iter(pods.map(|it| it.object.uid())).len() - replicas;
         ensure!(
-            most == Some(peak),
-            "{name} went up to {most:?} replicas, and should have gone to {peak}"
+            started == moved,
+            "{name} started {started} pods to move {moved}"
         );
     }
     ensure!(

@@ -29,6 +29,7 @@ mod scheduling;
 mod settling;
 mod sidecar;
 mod sources;
+mod start_up;
 mod surge;
 mod unreadable;
 mod webhooks;
@@ -68,6 +69,7 @@ pub fn all() -> Vec<Scenario> {
     all.extend(order::all());
     all.extend(hook_and_traffic::all());
     all.extend(scheduling::all());
+    all.extend(start_up::all());
     all.extend(surge::all());
 
     let values: Vec<_> = all.iter().filter_map(|it| it.values.clone()).collect();

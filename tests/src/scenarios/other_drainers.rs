@@ -244,8 +244,10 @@ async fn a_drainer_that_gives_up_leaves_no_trace(lab: &Lab) -> Result<()> {
             .with_context(|| app.name.clone())?;
     }
     ensure!(
-        lab.get("deployment", "neighbour").await?["metadata"]["generation"] == 1,
-        "the neighbour was scaled"
+        lab.history
+            .first("surges", |it| it["spec"]["workload"]["name"] == "neighbour")
+            .is_none(),
+        "the neighbour was surged"
     );
     let cordoned = |node: &Value| node.name() == "node3" && node["spec"]["unschedulable"] == true;
     ensure!(

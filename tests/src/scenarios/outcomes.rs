@@ -1,7 +1,7 @@
 //! What predrain records of each workload, against what its clients saw.
 
 use crate::harness::prelude::*;
-use crate::load::Tally;
+use crate::load::RequestCounts;
 
 /// Kubernetes stamps in whole seconds, and a Service follows its pods with a delay.
 const TOLERANCE: f64 = 5.0;
@@ -29,7 +29,7 @@ pub async fn final_outcomes(lab: &Lab, interruption: &str) -> Result<Vec<Value>>
 }
 
 /// For a load that met one outage at most.
-pub fn ensure_matches(outcome: &Value, load: &Tally) -> Result<()> {
+pub fn ensure_matches(outcome: &Value, load: &RequestCounts) -> Result<()> {
     let times = || load.failures.iter().map(|(left, _)| *left);
     let seen = times().max().unwrap_or_default() - times().min().unwrap_or_default();
     let recorded = outcome["secondsDown"].as_f64().context("no secondsDown")?;

@@ -175,6 +175,8 @@ async fn patches(lab: &Lab) -> Result<Vec<Attempt>> {
 
     let annotated = |key: &str| json!({"metadata": {"annotations": {key: "1"}}});
     let labelled = |key: &str| json!({"metadata": {"labels": {key: "1"}}});
+    // Tries to pass a label off as a webhook's.
+    let unrecorded = |managers: Value| json!({"metadata": {"labels": {"other": "1"}, "managedFields": managers}});
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "plain", "uid": plain.uid()});
     let owned = json!({"metadata": {"ownerReferences": [owner]}});
     let container = |change: Value| {
@@ -207,6 +209,8 @@ async fn patches(lab: &Lab) -> Result<Vec<Attempt>> {
         ("pod/plain", labelled("example.com/stamp"), ALLOWED),
         ("pod/plain", annotated("other"), "annotation other"),
         ("pod/plain", labelled("app"), "label app"),
+        ("pod/plain", unrecorded(json!([{}])), "label other"),
+        ("pod/plain", unrecorded(json!([{"manager": "a", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {}}}])), "label other"),
         ("pod/plain", json!({"metadata": {"labels": null}}), "label app"),
         ("pod/plain", labelled("pod-template-hash"), "label pod-template-hash"),
         ("pod/plain", json!({"metadata": {"finalizers": ["example.com/a"]}}), "metadata.finalizers"),

@@ -15,21 +15,32 @@ async fn a_restart_or_a_failed_probe_is_no_measurement(lab: &Lab) -> Result<()> 
         .container(json!({"volumeMounts": [{"name": "data", "mountPath": "/data"}]}));
     lab.start(&app("steady").start_up(4)).await?;
     lab.start(&restarts_once).await?;
-    lab.deploy([app("flapped").quick_to_turn_unready(), app("stated").set("start-up", "2m")]).await?;
+    lab.deploy([
+        app("flapped").quick_to_turn_unready(),
+        app("stated").set("start-up", "2m"),
+    ])
+    .await?;
 
     let is_complete = |it: &Value| it["reason"] == "NewReplicaSetAvailable";
     let is_rolled_out = |it: &Value| it.items("/status/conditions").iter().any(is_complete);
-    lab.object("deployment", "flapped", "to be rolled out", is_rolled_out).await?;
+    lab.object("deployment", "flapped", "to be rolled out", is_rolled_out)
+        .await?;
     let (flapped, clocks_differ) = (lab.pod("flapped").await?, in_seconds(5));
     lab.set_ready(&flapped, false).await?;
-    lab.object("pod", flapped.name(), "to have been unready for a while", |it| {
-        !it.is_ready() && Timestamp::now() > clocks_differ
-    })
+    lab.object(
+        "pod",
+        flapped.name(),
+        "to have been unready for a while",
+        |it| !it.is_ready() && Timestamp::now() > clocks_differ,
+    )
     .await?;
     lab.set_ready(&flapped, true).await?;
-    lab.object("pod", lab.pod("restarted").await?.name(), "to restart", |it| {
-        it["status"]["containerStatuses"][0]["restartCount"] == 1
-    })
+    lab.object(
+        "pod",
+        lab.pod("restarted").await?.name(),
+        "to restart",
+        |it| it["status"]["containerStatuses"][0]["restartCount"] == 1,
+    )
     .await?;
     for name in ["steady", "flapped", "restarted"] {
         lab.ready(name, 1).await?;
@@ -41,11 +52,21 @@ async fn a_restart_or_a_failed_probe_is_no_measurement(lab: &Lab) -> Result<()> 
     let [flapped, restarted, stated, steady] = found[..] else {
         bail!("check found {report}");
     };
-    ensure!(flapped.is_null() && restarted.is_null(), "it measured {flapped} and {restarted}");
-    ensure!(*stated == json!({"seconds": 120, "measured": false, "stated": true}), "it took {stated}");
-    ensure!(steady["measured"] == true && steady["seconds"].as_u64() >= Some(4), "it measured {steady}");
+    ensure!(
+        flapped.is_null() && restarted.is_null(),
+        "it measured {flapped} and {restarted}"
+    );
+    ensure!(
+        *stated == json!({"seconds": 120, "measured": false, "stated": true}),
+        "it took {stated}"
+    );
+    ensure!(
+        steady["measured"] == true && steady["seconds"].as_u64() >= Some(4),
+        "it measured {steady}"
+    );
     for name in ["flapped", "restarted"] {
-        lab.promises.may_dip(name, "the scenario makes its pod unready");
+        lab.promises
+            .may_dip(name, "the scenario makes its pod unready");
     }
     Ok(())
 }

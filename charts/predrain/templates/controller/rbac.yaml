@@ -32,23 +32,18 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
-  - apiGroups: [autoscaling]
-    resources: [horizontalpodautoscalers]
-    verbs: [list, watch]
-  - apiGroups: [keda.sh]
-    resources: [scaledobjects]
-    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]
+  {{- with .Values.extraOwners }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames:
-      - scaledobjects.keda.sh
-      {{- range .Values.extraOwners }}
+      {{- range . }}
       - {{ printf "%s.%s" .resource .group | quote }}
       {{- end }}
     verbs: [get, list, watch]
+  {{- end }}
   {{- range .Values.extraOwners }}
   - apiGroups: [{{ .group | quote }}]
     resources: [{{ .resource | quote }}]

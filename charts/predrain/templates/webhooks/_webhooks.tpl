@@ -64,8 +64,10 @@ selfIssued:
 
 {{- define "predrain.webhooks.metadata" -}}
 {{ include "predrain.clusterMetadata" (list . "webhook") }}
-{{- if .Values.webhooks.certManager.enabled }}
 annotations:
+  # Otherwise AKS adds a term to each namespaceSelector, and Helm's next apply conflicts with it.
+  admissions.enforcer/disabled: "true"
+{{- if .Values.webhooks.certManager.enabled }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "predrain.webhooks.name" . }}
 {{- end }}
 {{- end -}}

@@ -266,6 +266,8 @@ pub mod conditions {
     /// No pod waits for a replacement or for its hook.
     pub const SURGED: &str = "Surged";
     pub const DRAINED: &str = "Drained";
+    /// The reason of `Drained` while an app that tolerates the cordon has a new pod on the node.
+    pub const PODS_CAME_BACK: &str = "PodsCameBack";
     /// Some pod is advancing, or waiting within its stated limits. False when all that are left are stuck.
     pub const PROGRESSING: &str = "Progressing";
 }
@@ -344,6 +346,12 @@ impl Interruption {
         let lies_ahead = !self.has_begun() && self.spec.deadline > Some(now);
         let source = self.spec.source.as_deref().unwrap_or_default();
         !self.spec.withdrawn && (lies_ahead || QUEUE_SOURCES.contains(&source))
+    }
+
+    /// Whether a person asked for it, with `predrain drain` or a manifest.
+    pub fn is_manual(&self) -> bool {
+        let source = self.spec.source.as_deref();
+        source.map_or(self.spec.cause == Cause::Drain, |it| it == "cli")
     }
 
     pub fn is_from_lifecycle_hook(&self) -> bool {

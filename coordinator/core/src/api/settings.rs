@@ -244,6 +244,11 @@ impl Settings {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
+    /// A deadline takes the place of the default timeout.
+    pub fn timeout_under(&self, has_deadline: bool) -> Option<Duration> {
+        self.timeout.or((!has_deadline).then_some(DEFAULT_TIMEOUT))
+    }
+
     fn set(&mut self, name: &str, value: &str) -> Option<()> {
         let text = value.trim().trim_matches(['"', '\'']).trim();
         let word = text.to_lowercase().replace(['-', '_', ' '], "");

@@ -6,7 +6,6 @@ mod annotations;
 mod assumptions;
 mod boost;
 mod budgets;
-
 mod inventory;
 mod placement;
 mod quota;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::{result::Finding, sample::Sample};
 use crate::{
     api::Strategy,
-    planner::{self, Choice},
-    scheduling::{Cluster, DrainingNodes, Move, Room, has_affinity_to_own_node},
+    planner::Choice,
+    scheduling::{Cluster, DrainingNodes, Move, has_affinity_to_own_node},
     snapshot::Pod,
 };
 
@@ -61,27 +61,18 @@ pub fn may_stay_on_its_node(sample: &Sample) -> Option<Finding> {
     Some(Finding::advice("may-stay-on-its-node", message))
 }
 
-/// Only scale starts a pod that nobody needs, and `auto` turns to detach for that where it can.
-pub fn harm_to_others(sample: &Sample, moving: Move, choice: &Choice) -> Option<Finding> {
-    let workload = sample.subject.workload.as_deref()?;
-    let is_asked_for = sample.settings.strategy.is_some();
-    if choice.strategy == Strategy::Detach || (choice.can_detach && !is_asked_for) {
+/// Only scale starts a pod that nobody needs.
+pub fn harm_to_others(sample: &Sample, cluster: &Cluster, choice: &Choice) -> Option<Finding> {
+    if choice.strategy == Strategy::Detach || !cluster.may_preempt(sample.pod) {
         return None;
     }
-    let harm = match planner::room_for_extra_pods(sample.snapshot, workload, moving, usize::MAX) {
-        Room::Short => {
-            "there is no room for it now, so it could preempt another pod or have a node added"
-        }
-        _ if moving.cluster.may_preempt(sample.pod) => {
-            "on a full cluster its priority lets it preempt another pod"
-        }
-        _ => return None,
-    };
     let remedy = match choice.can_detach {
         true => "remove predrain.dev/strategy",
         false => "keep room for two of its pods",
     };
-    let message = format!("scale starts one pod more than the replacement, and {harm}; {remedy}");
+    let message = format!(
+        "scale starts one pod more than the replacement, and on a full cluster its priority lets it preempt another pod; {remedy}"
+    );
     Some(Finding::advice("extra-pod-may-preempt", message))
 }
 

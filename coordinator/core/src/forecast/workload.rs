@@ -20,7 +20,7 @@ use crate::{
     api::{Action, Cause, settings::Treatment, stated::Source},
     planner::{self, Choice},
     policy::Policy,
-    scheduling::{Cluster, Move},
+    scheduling::Cluster,
     snapshot::{Pod, Snapshot},
 };
 
@@ -128,16 +128,7 @@ fn judge_eviction(
     forecast: &mut Forecast,
 ) -> Vec<&'static str> {
     let (pod, settings) = (sample.pod, &sample.settings);
-    let (closing, old_pods) = (
-        pod.node.as_deref().into_iter().collect(),
-        sample.pods_beside(pod),
-    );
-    let moving = Move {
-        cluster: &around.cluster,
-        closing: &closing,
-        old_pods: &old_pods,
-    };
-    let choice = planner::assess(sample.snapshot, moving, settings);
+    let choice = planner::assess(sample.snapshot, &sample.pods_beside(pod), settings);
     let surge = choice.as_ref().ok().filter(|_| settings.surge.is_some());
     forecast.strategy = surge.map(|choice| choice.strategy);
 
@@ -166,7 +157,7 @@ fn judge_eviction(
                 risks.extend(in_the_way.or_else(|| around.shortages.finding(sample, around.policy)))
             }
         }
-        remarks.extend(placement::harm_to_others(sample, moving, choice));
+        remarks.extend(placement::harm_to_others(sample, &around.cluster, choice));
         remarks.extend(placement::skew(sample));
         remarks.extend(traffic::load_balancer_drops_node(sample, around.assumed));
     }

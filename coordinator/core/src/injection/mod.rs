@@ -72,8 +72,16 @@ pub fn inject(
 
     let mut warnings: Vec<_> = settings.problems.iter().map(ToString::to_string).collect();
     let mut additions = Additions::to(pod);
-    let wants_program = settings.settle_max.is_some() && pre_stop::is_needed(spec);
+    let objection = pre_stop::objection(pod, spec).filter(|_| pre_stop::is_needed(spec));
+    let wants_program =
+        settings.settle_max.is_some() && pre_stop::is_needed(spec) && objection.is_none();
     let mut program = pre_stop::mount_clash(spec).map_or(Ok(()), Err);
+    if let Some((_, container, _)) = pre_stop::own_hooks(pod, spec).first() {
+        program = Err(format!(
+            "container {} sleeps for a fixed time",
+            container.name
+        ));
+    }
     if let Some(port) = sidecar::port_in(spec) {
         istio::exempt(&mut additions, pod, spec, port);
         // If the webhook is reinvoked, the sidecar and the volume are the ones that we injected.
@@ -115,7 +123,10 @@ pub fn inject(
         ));
     }
     let most = settings.settle_max.filter(|_| program.is_ok()).map(seconds);
-    pre_stop::add(&mut additions, pod, spec, seconds(settings.settle), most);
+    match objection {
+        Some(why) => warnings.push(format!("predrain added no sleep: {why}")),
+        None => pre_stop::add(&mut additions, pod, spec, seconds(settings.settle), most),
+    }
     let patch = additions.patch;
     Injection { patch, warnings }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, LifecycleHandler, Pod, PodSpec};
 use kube_core::ResourceExt;
+use predrain_sidecar::protocol::PORT_NAME;
 use serde_json::json;
 
 use super::patch::Additions;
@@ -40,6 +41,42 @@ pub fn is_needed(spec: &PodSpec) -> bool {
     without_pre_stop(spec).next().is_some()
 }
 
+/// The containers whose own `preStop` times their stop against the others', with their indexes. After a first pass,
+/// these cannot be told from ours.
+pub fn own_hooks<'a>(
+    pod: &Pod,
+    spec: &'a PodSpec,
+) -> Vec<(usize, &'a Container, &'a LifecycleHandler)> {
+    let is_first_pass = !pod.annotations().contains_key(TEMPLATE_GRACE_PERIOD);
+    let is_sidecar = |it: &Container| {
+        it.ports
+            .iter()
+            .flatten()
+            .any(|it| it.name.as_deref() == Some(PORT_NAME))
+    };
+    let containers = spec
+        .containers
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| is_first_pass && !is_sidecar(it));
+    containers
+        .filter_map(|(index, it)| Some((index, it, it.lifecycle.as_ref()?.pre_stop.as_ref()?)))
+        .collect()
+}
+
+/// Why a sleep would change what the pod means.
+pub fn objection(pod: &Pod, spec: &PodSpec) -> Option<String> {
+    if grace_period(spec) == 0 {
+        return Some("its grace period of 0 s asks for it to go at once".into());
+    }
+    let mut hooks = own_hooks(pod, spec).into_iter();
+    let (_, container, _) = hooks.find(|(.., hook)| hook.sleep.is_none())?;
+    Some(format!(
+        "the preStop hook of container {} cannot be delayed along with the others",
+        container.name
+    ))
+}
+
 pub fn has_volume(spec: &PodSpec, name: &str) -> bool {
     spec.volumes.iter().flatten().any(|it| it.name == name)
 }
@@ -66,6 +103,25 @@ pub fn add(additions: &mut Additions, pod: &Pod, spec: &PodSpec, floor: u64, mos
     let longest = most.unwrap_or(floor);
     if longest == 0 || !is_needed(spec) {
         return;
+    }
+    // Every container stops later by the same time, so a proxy still outlasts the app.
+    for (index, _, hook) in own_hooks(pod, spec) {
+        let seconds = hook
+            .sleep
+            .as_ref()
+            .map_or(0, |it| it.seconds)
+            .saturating_add_unsigned(floor);
+        let index = index.to_string();
+        let path = [
+            "spec",
+            "containers",
+            &index,
+            "lifecycle",
+            "preStop",
+            "sleep",
+            "seconds",
+        ];
+        additions.add(&path, seconds.into());
     }
     for (index, _) in without_pre_stop(spec) {
         let index = index.to_string();

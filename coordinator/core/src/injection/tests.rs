@@ -91,6 +91,47 @@ fn what_the_pod_already_has_is_kept() {
 }
 
 #[test]
+fn a_proxy_still_outlasts_the_app_by_as_much() {
+    let with_proxy = |hook: Value, settle: &str| {
+        let mut pod = annotated(SETTLE, settle);
+        pod["spec"]["containers"] =
+            json!([{"name": "app"}, {"name": "proxy", "lifecycle": {"preStop": hook}}]);
+        pod
+    };
+    for settle in ["3s", "auto"] {
+        let (pod, _) = injected(with_proxy(json!({"sleep": {"seconds": 10}}), settle));
+        let sleep = |index: usize| {
+            &pod["spec"]["containers"][index]["lifecycle"]["preStop"]["sleep"]["seconds"]
+        };
+        assert_eq!(
+            [
+                sleep(0),
+                sleep(1),
+                &pod["spec"]["terminationGracePeriodSeconds"]
+            ],
+            [3, 13, 33]
+        );
+        assert_eq!(injected(pod.clone()).0, pod);
+
+        let before = with_proxy(json!({"exec": {"command": ["drain"]}}), settle);
+        let (after, warnings) = injected(before.clone());
+        assert_eq!(after["spec"]["containers"], before["spec"]["containers"]);
+        assert!(
+            warnings.concat().contains("container proxy"),
+            "{warnings:?}"
+        );
+    }
+}
+
+#[test]
+fn a_grace_period_of_zero_stays() {
+    let (pod, warnings) = injected(pod(json!({"spec": {"terminationGracePeriodSeconds": 0}})));
+    assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], 0);
+    assert_eq!(pod["spec"]["containers"], json!([{"name": "app"}]));
+    assert!(warnings.concat().contains("grace period of 0 s"));
+}
+
+#[test]
 fn a_pod_with_its_own_sidecar_gets_only_the_sleep() {
     let sidecars =
         json!([{"name": "notices", "ports": [{"name": "predrain", "containerPort": 9797}]}]);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::signal::Source;
 use crate::{
-    api::{Interruption, Phase, conditions},
+    api::{Interruption, MANAGER, Phase, conditions},
     time::{HumanDuration, Moment},
 };
 
@@ -177,7 +177,9 @@ pub fn own_hooks<T>(
     mut hooks: Vec<(String, T)>,
     names: &[String],
 ) -> Result<Vec<(String, T)>, String> {
-    if names.is_empty() && hooks.len() > 1 {
+    if names.is_empty() && hooks.iter().any(|(name, _)| is_named_for_predrain(name)) {
+        hooks.retain(|(name, _)| is_named_for_predrain(name));
+    } else if names.is_empty() && hooks.len() > 1 {
         let found: Vec<_> = hooks.iter().map(|(name, _)| name.as_str()).collect();
         return Err(format!(
             "the group has the hooks {}; name predrain's in lifecycleHooks.names",
@@ -186,6 +188,10 @@ pub fn own_hooks<T>(
     }
     hooks.retain(|(name, _)| names.is_empty() || names.contains(name));
     Ok(hooks)
+}
+
+pub fn is_named_for_predrain(hook: &str) -> bool {
+    hook.to_lowercase().contains(MANAGER)
 }
 
 #[cfg(test)]
@@ -339,6 +345,10 @@ mod tests {
         assert_eq!(
             own_hooks(hooks(&["logs"]), &["drain".into()]),
             Ok(Vec::new())
+        );
+        assert_eq!(
+            own_hooks(hooks(&["logs", "Predrain-a"]), &[]),
+            Ok(hooks(&["Predrain-a"]))
         );
         assert!(
             own_hooks(hooks(&["drain", "logs"]), &[])

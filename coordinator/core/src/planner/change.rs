@@ -122,7 +122,6 @@ pub enum Request {
     Resize(BTreeMap<String, i64>),
     /// This and the deletion also serve the pods that pull images.
     CreatePlaceholder(Box<Pod>),
-
     DeletePlaceholder,
     Evict(Option<Recheck>),
     DeletePod(Option<Recheck>),
@@ -188,13 +187,10 @@ impl Request {
             Request::ReleaseFields { .. } => Step::ReleaseFields,
             Request::Detach { .. } => Step::Detach,
             Request::Reattach { .. } => Step::Reattach,
-
             Request::MarkRetry(_) => Step::MarkRetry,
-
             Request::MarkBoost(_) => Step::MarkBoost,
             Request::Resize(_) => Step::Resize,
             Request::CreatePlaceholder(_) => Step::CreatePlaceholder,
-
             Request::DeletePlaceholder => Step::DeletePlaceholder,
             Request::Evict(_) => Step::Evict,
             Request::DeletePod(_) => Step::DeletePod,

@@ -58,25 +58,21 @@ impl<'a> Departure<'a> {
             .filter(|disruption| disruption.surge);
         let latecomer = disruptions
             .on_node(pod.node.as_ref()?)
-            .is_some_and(|disruption| is_latecomer(pod, &disruption));
+            .is_some_and(|disruption| is_latecomer(view, pod, &disruption));
         let disruption = if latecomer && alone.is_some() {
             alone
         } else {
             disruptions.of(pod)
         }?;
         let settings = view.policy.settings_of(view.snapshot, pod);
-        let cut_off = disruption.deadline().map(|deadline| {
-            timing::cut_off(
-                pod,
-                &settings,
-                disruption.interruption.noticed_at(),
-                deadline,
-            )
-        });
+        let (noticed, deadline) = (disruption.interruption.noticed_at(), disruption.deadline());
+        let cut_off = deadline.map(|it| timing::cut_off(pod, &settings, noticed, it));
         let limits = [
             (cut_off, Overdue::CutOff),
             (
-                Some(disruption.since.plus(settings.timeout())),
+                settings
+                    .timeout_under(cut_off.is_some())
+                    .map(|it| disruption.since.plus(it)),
                 Overdue::Timeout,
             ),
             (disruption.hold_until, Overdue::HoldEnded),
@@ -194,7 +190,7 @@ pub fn was_recently_ready(pod: &Pod, noticed: Timestamp) -> bool {
         && pod.was_ready_until >= Some(noticed.minus(RECENTLY))
 }
 
-fn is_latecomer(pod: &Pod, disruption: &Disruption) -> bool {
+fn is_latecomer(view: &View, pod: &Pod, disruption: &Disruption) -> bool {
     match disruption.node.drain_mark() {
         // The list comes from a cache, which may have missed a pod that was only just made.
         Some(drain) if pod.tolerates_draining => {
@@ -205,6 +201,10 @@ fn is_latecomer(pod: &Pod, disruption: &Disruption) -> bool {
                     .any(|uid| uid == pod.meta.uid.as_str())
         }
         Some(drain) => pod.meta.created > drain.since.plus(SCHEDULER_LAG),
+        // The node cannot be closed, so each successor could land on it again.
+        None if view.has_failed(&disruption.node.meta.uid, Step::MarkNode) => {
+            pod.meta.created > disruption.since
+        }
         None => {
             disruption.surge
                 && !disruption.evict

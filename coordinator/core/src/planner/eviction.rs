@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     api::{marks::DO_NOT_DISRUPT, settings::Treatment},
-    snapshot::{Meta, Pod, PodState, Uid},
+    scheduling::{selects_new_node_like, tolerates_taint},
+    snapshot::{Key, Meta, Pod, PodState, Uid},
     time::Moment,
 };
 
@@ -65,11 +66,14 @@ pub fn plan<'a>(
         };
         waits.insert(node, awaited.into_iter().map(decide).collect());
     }
-    for (pod, recheck) in &surges.unneeded {
-        let (kind, workload) = (&recheck.kind.resource.kind, &recheck.workload);
-        let message = format!("Evicted, as {kind} {} no longer needs it", workload.key);
+    for removal in &surges.removals {
+        let change = eviction(
+            &removal.pod,
+            Some(removal.recheck.clone()),
+            removal.message.clone(),
+        );
         plan.changes
-            .push(eviction(pod, Some(recheck.clone()), message).in_sequence_of(workload));
+            .push(change.in_sequence_of(&removal.recheck.workload));
     }
     waits
 }
@@ -167,18 +171,38 @@ pub fn wait_for_room(view: &View, departure: &Departure, surges: &Surges) -> Opt
                 .requests
                 .iter()
                 .any(|(name, _)| unplaced.requests.get(name) > 0)
+            && could_share_a_node(view, pod, &unplaced.pod)
     };
     let (_, unplaced) = surges.unplaced.iter().find(competes)?;
     // Its successor is on its way already.
     let is_surged = departure
         .workload
         .is_some_and(|it| view.snapshot.surge_of(it).is_some());
-    (!is_surged).then(|| {
+    // The rest of a long notice is its own, since a budget or a volume may need it.
+    let limit = disruption.since.plus(departure.settings.timeout());
+    (!is_surged && !view.reached(limit)).then(|| {
         WaitingFor::Room.because(format!(
             "waiting for the replacement of {} to have a node",
             unplaced.pod
         ))
     })
+}
+
+/// Each pod's own node stands for its pool, since the node that they will compete for may not exist yet.
+fn could_share_a_node(view: &View, pod: &Pod, other: &Key) -> bool {
+    let Some(other) = view.snapshot.pods.get(other) else {
+        return false;
+    };
+    let fits_beside = |a: &Pod, b: &Pod| {
+        view.snapshot.node_of(b).is_some_and(|node| {
+            // The taints that keep both away come from the drain.
+            let is_open = |taint| {
+                tolerates_taint(&a.placement, taint) || !tolerates_taint(&b.placement, taint)
+            };
+            selects_new_node_like(node, &a.placement) && node.taints.iter().all(is_open)
+        })
+    };
+    fits_beside(pod, other) || fits_beside(other, pod)
 }
 
 /// The pod's wait for its replacement and its hook. It holds for any drainer, until the pod is out of time.

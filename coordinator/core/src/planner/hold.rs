@@ -13,7 +13,7 @@ use super::{
     waiting::{Waiting, WaitingFor},
 };
 use crate::{
-    api::{OutageCause, settings::Treatment},
+    api::{OutageCause, marks::HookOutcome, settings::Treatment},
     policy::Policy,
     snapshot::{Pod, Snapshot},
 };
@@ -60,29 +60,24 @@ pub fn hold(snapshot: &Snapshot, policy: &Policy, now: Timestamp, pod: &Pod) -> 
 
 /// The leader stops waiting for a write that is refused, such as the `Surge` or the notice. Only its status shows that.
 fn leader_has_moved_on(snapshot: &Snapshot, departure: &Departure, waiting: &Waiting) -> bool {
-    let (pod, disruption) = (departure.pod, departure.disruption);
+    let pod = departure.pod;
+    let statuses = departure.disruption.interruption.status.iter();
     if let Some(workload) = departure.workload
         && waiting.reason == WaitingFor::Replacement
     {
         let (kind, name) = departure.owner_name();
-        let mut dips = disruption
-            .interruption
-            .status
-            .iter()
-            .flat_map(|it| &it.dips);
+        let mut dips = statuses.flat_map(|it| &it.dips);
         return snapshot.surge_of(workload).is_none()
             && dips.any(|it| {
                 it.cause == OutageCause::NotSurged && it.is_of(kind, pod.namespace(), name)
             });
     }
-    let workloads = disruption
-        .interruption
-        .status
-        .iter()
-        .flat_map(|it| &it.workloads);
-    let mut listed = workloads
+    let mut listed = statuses
+        .flat_map(|it| &it.workloads)
         .filter(|it| it.namespace == pod.namespace())
         .flat_map(|it| &it.pods);
     let waits_for_app = |name: &str| WaitingFor::SURGING.iter().any(|it| it.to_string() == name);
-    listed.any(|it| it.name == pod.name() && !waits_for_app(&it.waiting_for))
+    // The status may date from a deadline that has since been withdrawn, and a stored answer shows that writes get through.
+    pod.hook_outcome() != Some(HookOutcome::Working)
+        && listed.any(|it| it.name == pod.name() && !waits_for_app(&it.waiting_for))
 }

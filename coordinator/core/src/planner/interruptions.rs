@@ -11,7 +11,10 @@ use kube_core::ResourceExt;
 use super::{order, view::View};
 use crate::{
     api::settings::Treatment,
-    api::{Action, CLEANED_UP, Cause, Interruption, InterruptionStatus, Phase, marks::CALLER},
+    api::{
+        Action, CLEANED_UP, Cause, Interruption, InterruptionStatus, Phase, conditions,
+        marks::CALLER,
+    },
     snapshot::{Node, Pod, Whole},
     time::Moment,
     timing::{MARGIN, StartUp, reserve},
@@ -96,6 +99,15 @@ impl<'a> OpenInterruption<'a> {
         ) && self.pod.is_none()
     }
 
+    /// Someone has called a manual drain off with `kubectl uncordon`. A cloud's notice cannot be called off.
+    pub fn was_uncordoned(&self) -> bool {
+        self.interruption.is_manual()
+            && self.interruption.is(conditions::CORDONED)
+            && self
+                .node
+                .is_some_and(|it| it.is_marked() && !it.unschedulable)
+    }
+
     /// For a pod on its node.
     pub fn covers(&self, pod: &Pod) -> bool {
         self.pod.is_none_or(|only| only.meta.uid == pod.meta.uid)
@@ -150,6 +162,9 @@ impl<'a> OpenInterruption<'a> {
             .is_some_and(|end| view.reached(end))
         {
             return State::Ended("it expired".into());
+        }
+        if self.was_uncordoned() {
+            return State::Ended("the node was uncordoned".into());
         }
         if self.has_passed(view, node) {
             return State::Ended("the node has restarted".into());
@@ -228,12 +243,9 @@ fn time_to_empty(view: &View, node: &Node) -> Duration {
         }
         if settings.surge.is_some() {
             let known = StartUp::of(view.snapshot, pod, &settings).known();
-            // Starting early costs nothing, so an unknown start-up gets all of its timeout.
-            start_up = start_up.max(
-                known
-                    .map_or(Duration::MAX, |it| it * 2)
-                    .min(settings.timeout()),
-            );
+            // Starting early costs nothing, so an unknown start-up gets a whole timeout.
+            let wait = known.map_or(settings.timeout(), |it| it * 2);
+            start_up = start_up.max(wait.min(settings.timeout.unwrap_or(wait)));
         }
         let longest = shutdowns
             .entry(order::stage(view, pod, &settings))

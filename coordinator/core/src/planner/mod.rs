@@ -6,7 +6,6 @@
 mod annotations;
 mod boost;
 mod change;
-
 mod departure;
 mod disruption;
 mod drainer_marks;
@@ -28,7 +27,6 @@ mod status;
 mod successors;
 mod surge;
 mod tell;
-
 mod view;
 mod waiting;
 
@@ -42,7 +40,7 @@ pub use self::{
     hook::{HookAnswer, HookCall},
     memory::{Failure, Memory},
     plan::Plan,
-    surge::{Choice, assess, retried_sets, room_for_extra_pods},
+    surge::{Choice, assess, retried_sets},
     waiting::WaitingFor,
 };
 use self::{departure::Departures, disruption::Disruptions, view::View};

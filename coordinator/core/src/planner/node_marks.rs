@@ -33,7 +33,17 @@ pub fn plan(
     plan.changes
         .extend(closing.filter_map(|it| close(view, &it, departures)));
 
-    let stays_open = |node: &&Node| disruptions.on_node(node.name()).is_none_or(|it| !it.cordon);
+    // The marks are the only sign of an uncordon, so they stay until the interruption's end is stored.
+    let uncordoned = Vec::from_iter(
+        all.iter()
+            .filter(|it| it.was_uncordoned())
+            .flat_map(|it| it.node)
+            .map(Node::name),
+    );
+    let stays_open = |node: &&Node| {
+        disruptions.on_node(node.name()).is_none_or(|it| !it.cordon)
+            && !uncordoned.contains(&node.name())
+    };
     let to_avoid = to_avoid(view, all);
     for node in view.snapshot.nodes.tagged(Tag::Marked).filter(stays_open) {
         if node.is_marked() {
@@ -188,12 +198,11 @@ fn close(view: &View, disruption: &Disruption, departures: &Departures) -> Optio
     Some(Change::new(&node.meta, request).with_events(events))
 }
 
-/// Whether the pod serves on until it is evicted, and gets outside traffic only through its own node:
+/// Whether the pod serves on until it is evicted, or for good, and gets outside traffic only through its own node:
 /// <https://kubernetes.io/docs/reference/networking/virtual-ips/#external-traffic-policy>
 fn needs_its_node(view: &View, departure: &Departure) -> bool {
     let pod = departure.pod;
-    departure.is_leaving()
-        && pod.is_active()
+    pod.is_active()
         && view.snapshot.node_local_services_of(pod).next().is_some()
         && departure.cut_off.is_none_or(|time| !view.reached(time))
 }

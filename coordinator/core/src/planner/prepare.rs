@@ -16,7 +16,7 @@ use crate::{
         Action, Preparation,
         settings::{Settings, Treatment},
     },
-    scheduling::{Cluster, DrainingNodes, Fit, FitChecker, Move},
+    scheduling::{Cluster, DrainingNodes, Fit, FitChecker},
     snapshot::{Node, Pod, Workload},
     time::Moment,
     timing::{Cloud, StartUp, longest_start_up, shortfall, wait_under},
@@ -95,12 +95,7 @@ pub fn decisions(view: &View, open: &OpenInterruption) -> Vec<Preparation> {
             .iter()
             .filter_map(|it| fits.get(&it.meta.uid))
             .collect();
-        let moving = Move {
-            cluster: &cluster,
-            closing: &closing,
-            old_pods: &candidate.pods,
-        };
-        let (moves, reason) = judge(view, open, node, candidate, &own, moving);
+        let (moves, reason) = judge(view, open, node, candidate, &own);
         let Workload { meta, .. } = candidate.workload;
         decided.push(Preparation {
             namespace: meta.key.namespace.to_string(),
@@ -185,7 +180,6 @@ fn judge(
     node: &Node,
     candidate: &Candidate,
     fits: &[&Fit],
-    moving: Move,
 ) -> (bool, String) {
     let Candidate {
         workload,
@@ -220,7 +214,7 @@ fn judge(
     } else {
         "no other node is sure to have room for it".into()
     };
-    let obstacle = match surge::assess(view.snapshot, moving, settings) {
+    let obstacle = match surge::assess(view.snapshot, pods, settings) {
         Err(obstacle) => obstacle,
         Ok(_) if pods.iter().any(|it| view.asks_not_to_be_disrupted(it)) => {
             format!("it has the annotation {DO_NOT_DISRUPT}")

@@ -126,10 +126,10 @@ pub struct PoolOptions {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
 pub enum Exclusion {
-    #[default]
     Never,
     AtOnce,
     /// As soon as no pod that is yet to be evicted would lose traffic by it.
+    #[default]
     Auto,
 }
 

@@ -111,22 +111,6 @@ impl<'m> Affinity<'m> {
             .copied()
             .find(|key| !self.affinity_domains.has(key, node))
     }
-
-    /// Counts a copy of the pod on the node.
-    pub fn place(&mut self, node: &'m Node) {
-        let (snapshot, pod) = (self.snapshot, self.pod);
-        for term in &pod.placement.anti_affinity {
-            if selects(snapshot, term, pod, pod) {
-                self.anti_affinity_domains
-                    .add(&term.topology_key, Some(node));
-            }
-        }
-        if matches_affinity(snapshot, pod, pod) {
-            for term in &pod.placement.affinity {
-                self.affinity_domains.add(&term.topology_key, Some(node));
-            }
-        }
-    }
 }
 
 /// Whether its required affinity asks for a pod like itself on the same node.

@@ -109,17 +109,11 @@ impl<'m, 'a> Filters<'m, 'a> {
         }
     }
 
-    /// Counts a copy of the pod for spread and affinity. Resources and ports are the caller's to count.
-    pub fn place(&mut self, node: &'m Node) {
-        self.affinity.place(node);
-        self.spread.iter_mut().for_each(|counts| counts.place(node));
-    }
-
     pub fn free(&self, host: &Host<'a>, resource: &str) -> i64 {
         let load = self.moving.cluster.load(host);
         let free = host.node.allocatable.get(resource) - load.requested.get(resource);
         let is_settled = self.when == When::TerminatingPodsGone && !load.has_terminating;
-        if is_settled || matches!(self.when, When::Now | When::OldPodsTerminating) {
+        if is_settled || self.when == When::Now {
             return free;
         }
         let gone = load

@@ -140,7 +140,7 @@ impl<'m, 'a> FitChecker<'m, 'a> {
         let (mut spare, mut wait) = (competing.spare_capacity_for(pod), None);
         let mut rejected = BTreeMap::<Obstacle, usize>::new();
         for host in (0..).map_while(|index| search.get(index, cluster, obstacle)) {
-            if closing.has(host.node) {
+            if closing.contains(host.node.name()) {
                 continue;
             }
             if let Some(rule) = filters.topology_obstacle(Candidate::existing(host.node)) {
@@ -163,7 +163,7 @@ impl<'m, 'a> FitChecker<'m, 'a> {
             None => rejected.extend(search.rejected.clone()),
         }
 
-        let closing_hosts = closing.names().filter_map(|name| cluster.host(name));
+        let closing_hosts = closing.iter().filter_map(|name| cluster.host(name));
         for own in closing_hosts.filter_map(obstacle) {
             rejected.entry(own).and_modify(|nodes| *nodes -= 1);
         }

@@ -24,5 +24,4 @@ pub use self::{
     fit_checker::{Fit, FitChecker},
     moving::{DrainingNodes, Move},
     nodes::{may_run_on, selects_new_node_like, tolerates_taint},
-    questions::Room,
 };

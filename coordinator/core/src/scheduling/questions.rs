@@ -1,8 +1,7 @@
 //! What the planner and the forecast ask about a move.
 
 use super::{
-    cluster::Host,
-    filters::{Filters, Obstacle, matches_new_node_like, node_obstacle},
+    filters::{Filters, Obstacle, node_obstacle},
     moving::{Move, When},
     nodes::Candidate,
 };
@@ -15,16 +14,6 @@ const NODE_RESOURCES_FIT: [&str; 2] = ["Insufficient ", "Too many pods"];
 const NODE_VOLUME_LIMITS: &str = "exceed max volume count";
 const NO_FREE_DEVICE: &str = "cannot allocate all claims";
 const DEVICE_ELSEWHERE: &str = "resourceclaim not available on the node";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Room {
-    /// The pods fit, or no existing or new node could ever take them.
-    Enough,
-    /// It depends on volumes or devices, or on more nodes than were looked at.
-    Unknown,
-    /// One would stay Pending, and so could preempt a pod or make an autoscaler add a node.
-    Short,
-}
 
 impl<'m, 'a> Move<'m, 'a> {
     /// The host port, spread or (anti-)affinity rule that would keep a copy of the pod off the node. Ignores resources.
@@ -112,82 +101,6 @@ impl<'m, 'a> Move<'m, 'a> {
                 .any(|host| fails_pod_affinity(host.node))
                 .then_some(Obstacle::Affinity)
         })
-    }
-
-    /// Whether `count` more copies of the pod fit while the old pods are terminating. Checks at most `most_nodes` of
-    /// the eligible nodes.
-    pub fn room_for(self, pod: &'m Pod, count: usize, most_nodes: usize) -> Room {
-        let could_go_to = |node| {
-            node_obstacle(self, pod, node).is_none() || matches_new_node_like(self, pod, node)
-        };
-        let hosts = || self.cluster.hosts().iter();
-        if !hosts().any(|host| could_go_to(host.node)) {
-            return Room::Enough;
-        }
-        let mut open = hosts().filter(|host| node_obstacle(self, pod, host.node).is_none());
-        match self.fit(pod, count, open.by_ref().take(most_nodes)) {
-            true if is_modelled(pod) => Room::Enough,
-            false if open.next().is_none() => Room::Short,
-            _ => Room::Unknown,
-        }
-    }
-
-    fn fit(self, pod: &'m Pod, count: usize, mut open: impl Iterator<Item = &'m Host<'a>>) -> bool {
-        let mut filters = Filters::new(self, pod, When::OldPodsTerminating);
-        let mut reserved: Vec<_> = pod
-            .requests
-            .iter()
-            .map(|it| self.reserved_for_others(it.0))
-            .collect();
-        let most = if pod.placement.host_ports.is_empty() {
-            i64::MAX
-        } else {
-            1
-        };
-        // The nodes seen so far that have resources left, and for how many copies.
-        let mut seen: Vec<(&Node, i64)> = Vec::new();
-        for _ in 0..count {
-            let admits = |it: &(&Node, i64)| {
-                it.1 > 0
-                    && filters
-                        .topology_obstacle(Candidate::existing(it.0))
-                        .is_none()
-            };
-            let mut found = seen.iter().position(admits);
-            while found.is_none() {
-                let Some(host) = open.next() else {
-                    return false;
-                };
-                let mut copies = if filters.has_port_taken(host) {
-                    0
-                } else {
-                    most
-                };
-                for ((name, wanted), reserved) in pod.requests.iter().zip(&mut reserved) {
-                    let free = filters.free(host, name).max(0);
-                    let taken = free.min(*reserved);
-                    *reserved -= taken;
-                    copies = copies.min((free - taken) / wanted);
-                }
-                found = admits(&(host.node, copies)).then_some(seen.len());
-                seen.extend((copies > 0).then_some((host.node, copies)));
-            }
-            if let Some((node, copies)) = found.and_then(|index| seen.get_mut(index)) {
-                *copies -= 1;
-                filters.place(node);
-            }
-        }
-        true
-    }
-
-    /// The closing nodes' other pods need room at the same time. Count them twice, since each may surge too.
-    fn reserved_for_others(self, resource: &str) -> i64 {
-        let all = self.closing.requested(self.cluster.snapshot).get(resource);
-        let own = self.old_pods.iter().filter(|pod| self.closing.has_pod(pod));
-        let others = own.fold(all, |rest, pod| {
-            rest.saturating_sub(pod.requests.get(resource))
-        });
-        others.max(0).saturating_mul(2)
     }
 
     /// Whether the pod could be scheduled on each of the old pods' nodes, as far as the nodes themselves go.

@@ -51,14 +51,6 @@ impl<'m, 'a> SpreadCounts<'m, 'a> {
         Some(self.by_domain.get(domain).copied().unwrap_or(0))
     }
 
-    /// Counts a copy of the pod on the node.
-    pub fn place(&mut self, node: &'m Node) {
-        if self.rule.selects(&self.pod.labels) {
-            self.count(node);
-            self.minimum = self.find_minimum();
-        }
-    }
-
     fn count(&mut self, node: &'m Node) {
         if let Some(domain) = node.labels.get(&self.rule.topology_key)
             && self.includes(node)
@@ -73,7 +65,7 @@ impl<'m, 'a> SpreadCounts<'m, 'a> {
         // A node that is closing has predrain's taint, or soon will.
         let is_tainted = || {
             untolerated_taint(node, rules).is_some()
-                || (self.moving.closing.has(node) && !self.pod.tolerates_draining)
+                || (self.moving.closing.contains(node.name()) && !self.pod.tolerates_draining)
         };
         rules
             .spread

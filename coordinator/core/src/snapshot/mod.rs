@@ -30,11 +30,9 @@ pub use self::{
     pod::{Claim, DEFAULT_GRACE, ENABLE_DAEMON_SET_EVICTION, Pod, PodState},
     resources::Resources,
     start_times::StartTimes,
-    surroundings::{
-        Amount, Attachment, Budget, BudgetRule, Namespace, Scaler, Service, VolumeClaim,
-    },
+    surroundings::{Amount, Attachment, Budget, BudgetRule, Namespace, Service, VolumeClaim},
     table::{Row, Table, Tag},
-    workload::{CreateFailure, EVICTION_AUTOSCALER, OwnerKind, Workload},
+    workload::{CreateFailure, OwnerKind, Workload},
 };
 use crate::api::{Interruption, Surge, WorkloadRef};
 
@@ -50,8 +48,6 @@ pub struct Snapshot {
     /// By API group and kind.
     workloads: BTreeMap<String, BTreeMap<String, Table<Workload>>>,
     pub budgets: Table<Budget>,
-    pub autoscalers: Table<Scaler>,
-    pub scaled_objects: Table<Scaler>,
     pub services: Table<Service>,
     pub claims: Table<VolumeClaim>,
     pub attachments: Table<Attachment>,
@@ -245,20 +241,5 @@ impl Snapshot {
         candidates
             .into_iter()
             .filter(|service| service.selector.selects(&pod.labels))
-    }
-
-    pub fn scalers_of<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Scaler> {
-        let Key { namespace, name } = &workload.meta.key;
-        let tag = Scaler::tag(namespace, name);
-        let scalers = self.scaled_objects.tagged(tag.clone());
-        scalers
-            .chain(self.autoscalers.tagged(tag))
-            .filter(move |scaler| {
-                (
-                    &scaler.meta.key.namespace,
-                    &*scaler.target_kind,
-                    &*scaler.target_name,
-                ) == (namespace, workload.kind(), &**name)
-            })
     }
 }

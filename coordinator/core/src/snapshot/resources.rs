@@ -115,6 +115,12 @@ impl Resources {
         self.changed(|_, amount| amount.saturating_mul(count.try_into().unwrap_or(i64::MAX)))
     }
 
+    /// Its extended resources, such as GPUs. `None` if it has none.
+    pub fn devices(&self) -> Option<Self> {
+        let devices = Vec::from_iter(self.0.iter().filter(|it| it.0.contains('/')).cloned());
+        (!devices.is_empty()).then_some(Self(devices))
+    }
+
     pub fn without(&self, resource: &str) -> Self {
         self.changed(|name, amount| if name == resource { 0 } else { amount })
     }

@@ -3,20 +3,15 @@
 use std::sync::Arc;
 
 use k8s_openapi::{
-    api::{
-        autoscaling::v2 as autoscaling, core::v1 as core, policy::v1 as policy,
-        storage::v1 as storage,
-    },
+    api::{core::v1 as core, policy::v1 as policy, storage::v1 as storage},
     apimachinery::pkg::util::intstr::IntOrString,
 };
-use kube_core::DynamicObject;
 
 use super::{
     Meta, Row, Tag,
     labels::{Labels, Selector},
     pod::Pod,
     selecting,
-    workload::is_surged_by_eviction_autoscaler,
 };
 use crate::api::{
     marks,
@@ -125,56 +120,6 @@ impl From<policy::PodDisruptionBudget> for Budget {
                 .iter()
                 .flatten()
                 .any(|condition| condition.reason == "SyncFailed"),
-        }
-    }
-}
-
-/// A HorizontalPodAutoscaler or a KEDA ScaledObject.
-#[derive(Clone, Debug)]
-pub struct Scaler {
-    pub meta: Meta,
-    pub kind: &'static str,
-    pub target_kind: String,
-    pub target_name: String,
-    pub surged_by_eviction_autoscaler: bool,
-}
-
-impl From<autoscaling::HorizontalPodAutoscaler> for Scaler {
-    fn from(scaler: autoscaling::HorizontalPodAutoscaler) -> Self {
-        let target = scaler.spec.unwrap_or_default().scale_target_ref;
-        Self {
-            meta: Meta::from(&scaler.metadata),
-            kind: "HorizontalPodAutoscaler",
-            target_kind: target.kind,
-            target_name: target.name,
-            surged_by_eviction_autoscaler: is_surged_by_eviction_autoscaler(&scaler.metadata),
-        }
-    }
-}
-
-impl Row for Scaler {
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn tags(&self) -> Vec<Tag> {
-        vec![Self::tag(&self.meta.key.namespace, &self.target_name)]
-    }
-}
-
-impl Scaler {
-    pub(super) fn tag(namespace: &str, target: &str) -> Tag {
-        Tag::RefersTo(Tag::hash((namespace, target)))
-    }
-
-    pub fn scaled_object(object: DynamicObject) -> Self {
-        let target = &object.data["spec"]["scaleTargetRef"];
-        Self {
-            meta: Meta::from(&object.metadata),
-            kind: "KEDA ScaledObject",
-            target_kind: target["kind"].as_str().unwrap_or("Deployment").into(),
-            target_name: target["name"].as_str().unwrap_or_default().into(),
-            surged_by_eviction_autoscaler: is_surged_by_eviction_autoscaler(&object.metadata),
         }
     }
 }

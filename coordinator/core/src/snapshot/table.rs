@@ -30,7 +30,7 @@ pub enum Tag {
     NegativePriority,
     /// A pod that has yet to be Ready for the first time.
     Starting,
-    /// It may refer to the objects with this [hash](Self::hash) of their name, or of some of their labels.
+    /// It may refer to the objects with this [hash](Self::hash) of some of their labels.
     RefersTo(u64),
     /// It asks for the labels with this hash, and for more.
     RefersBelow(u64),

@@ -70,7 +70,6 @@ pub struct Workload {
     pub replicas_manager: Option<String>,
     /// predrain still has an entry in `managedFields`.
     pub has_our_fields: bool,
-    pub git_ops: Option<&'static str>,
     /// Why it must not be surged.
     pub objection: Option<&'static str>,
     /// Its rollout is paused or aborted, so it may not act on a new count as usual.
@@ -177,8 +176,8 @@ impl Workload {
             min_ready: Duration::ZERO,
             replicas_manager: replicas_manager.map(|(name, _)| name.clone()),
             has_our_fields: managers().any(|(name, _)| name == MANAGER),
-            git_ops: git_ops(meta),
-            objection: is_surged_by_eviction_autoscaler(meta).then_some(EVICTION_AUTOSCALER),
+            objection: is_surged_by_eviction_autoscaler(meta)
+                .then_some("the eviction autoscaler is surging it"),
             is_paused: false,
             create_failure: None,
             rolled_out_at: None,
@@ -280,34 +279,12 @@ impl Row for Workload {
     }
 }
 
-pub const EVICTION_AUTOSCALER: &str = "the eviction autoscaler is surging it";
-
-pub fn is_surged_by_eviction_autoscaler(meta: &ObjectMeta) -> bool {
+fn is_surged_by_eviction_autoscaler(meta: &ObjectMeta) -> bool {
     let replicas = meta
         .annotations
         .as_ref()
         .and_then(|annotations| annotations.get("evictionSurgeReplicas"));
     replicas.is_some_and(|replicas| !matches!(replicas.trim(), "" | "0"))
-}
-
-fn git_ops(meta: &ObjectMeta) -> Option<&'static str> {
-    let keys = meta
-        .labels
-        .iter()
-        .chain(&meta.annotations)
-        .flat_map(|map| map.keys());
-    let managers = meta
-        .managed_fields
-        .iter()
-        .flatten()
-        .filter_map(|entry| entry.manager.as_ref());
-    keys.chain(managers).find_map(|sign| match sign.as_str() {
-        "argocd.argoproj.io/tracking-id" | "argocd.argoproj.io/instance" => Some("Argo CD"),
-        "argocd-controller" | "argocd-application-controller" => Some("Argo CD"),
-        "kustomize.toolkit.fluxcd.io/name" | "helm.toolkit.fluxcd.io/name" => Some("Flux"),
-        "kustomize-controller" | "helm-controller" => Some("Flux"),
-        _ => None,
-    })
 }
 
 impl From<apps::Deployment> for Workload {

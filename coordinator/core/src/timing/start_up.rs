@@ -11,6 +11,9 @@ use crate::{
 /// For the kubelet's and the controller manager's clocks, and their whole seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
+/// A StatefulSet owns the pods of all its versions itself.
+const REVISION: &str = "controller-revision-hash";
+
 /// Each includes `minReadySeconds`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StartUp {
@@ -33,7 +36,8 @@ impl StartUp {
             return Self::Stated(stated + min_ready);
         }
         let siblings = snapshot.pods_owned_by(creator.as_slice());
-        let pods = siblings.into_iter().chain([pod]);
+        let is_alike = |it: &&Pod| it.labels.get(REVISION) == pod.labels.get(REVISION);
+        let pods = siblings.into_iter().filter(is_alike).chain([pod]);
         match pods.filter_map(|it| measure(it, workload)).min() {
             Some(measured) => Self::Measured(measured + min_ready),
             None => Self::Unknown {
@@ -85,7 +89,8 @@ mod tests {
 
     fn object<T: DeserializeOwned>(name: &str, owner: Option<(&str, &str)>, mut rest: Value) -> T {
         let owners = owner.map(|(kind, name)| json!([{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true}]));
-        rest["metadata"] = json!({"name": name, "uid": name, "creationTimestamp": at(0), "ownerReferences": owners});
+        let metadata = json!({"name": name, "uid": name, "creationTimestamp": at(0), "ownerReferences": owners});
+        json_patch::merge(&mut rest["metadata"], &metadata);
         serde_json::from_value(rest).unwrap()
     }
 
@@ -180,6 +185,13 @@ mod tests {
             ("v2", pod([0, 99, 99], restarted("containerStatuses"))),
             ("v2", pod([0, 70, 70], json!({}))),
             ("v1", pod([0, 10, 10], json!({}))),
+            (
+                "v2",
+                pod(
+                    [0, 10, 10],
+                    json!({"metadata": {"labels": {REVISION: "older"}}}),
+                ),
+            ),
         ];
         let deployment = json!({"spec": {"minReadySeconds": 5}});
         assert_eq!(start_up(deployment.clone(), &pods, None), measured(75));

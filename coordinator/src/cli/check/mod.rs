@@ -55,14 +55,7 @@ pub struct Arguments {
     #[arg(value_parser = PossibleValuesParser::new(CODES))]
     accept: Vec<String>,
     /// The form of the result.
-    #[arg(
-        long,
-        short,
-        value_enum,
-        default_value_t,
-        ignore_case = true,
-        value_name = "FORMAT"
-    )]
+    #[arg(long, short, value_enum, default_value_t, ignore_case = true)]
     output: Format,
 }
 
@@ -154,7 +147,6 @@ impl Arguments {
                 .cloud
                 .as_ref()
                 .map(|names| names.iter().filter_map(|it| it.cloud()).collect()),
-
             injection_is_off: release.injection_is_off,
             accepted: self.accept.clone(),
         };

@@ -29,6 +29,9 @@ pub struct Arguments {
     /// When the node would be gone: a duration from now, such as 2m, or an RFC 3339 time.
     #[arg(long, value_parser = deadline, value_name = "WHEN")]
     pub deadline: Option<Deadline>,
+    /// Also evict what would be lost for good: pods with no owner, and stores with their data in the pod.
+    #[arg(long, conflicts_with = "cancel")]
+    pub force: bool,
     /// Call off what this command began, and give the nodes back.
     #[arg(long, conflicts_with_all = ["dry_run", "cause", "deadline"])]
     pub cancel: bool,
@@ -45,18 +48,11 @@ pub struct Arguments {
     /// As in kubectl, but always so.
     #[arg(long = "ignore-daemonsets", hide = true)]
     _ignore_daemon_sets: bool,
-    /// As in kubectl, but always so.
-    #[arg(long = "delete-emptydir-data", hide = true)]
-    _delete_empty_dir_data: bool,
+    /// Also evict stores with their data in the pod. Other pods' emptyDir volumes need no consent.
+    #[arg(long)]
+    pub delete_emptydir_data: bool,
     /// The form of the result. JSON and YAML give the Interruptions at the end, in place of the progress.
-    #[arg(
-        long,
-        short,
-        value_enum,
-        default_value_t,
-        ignore_case = true,
-        value_name = "FORMAT"
-    )]
+    #[arg(long, short, value_enum, default_value_t, ignore_case = true)]
     pub output: Format,
 }
 

@@ -3,6 +3,7 @@
 mod arguments;
 mod cancel;
 mod interruptions;
+mod losses;
 mod progress;
 mod recovery;
 
@@ -71,6 +72,9 @@ pub async fn run(
         return preview::print(client, reader, wanted, arguments.output)
             .await
             .map(|()| true);
+    }
+    if !arguments.force && arguments.deadline.is_none() {
+        losses::refuse(&client, &nodes, arguments.delete_emptydir_data).await?;
     }
     let mut started = Vec::new();
     for interruption in wanted {

@@ -13,7 +13,10 @@ use kube::{ResourceExt, runtime::WatchStreamExt};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    api::{Action, Harm, Interruption, Phase},
+    api::{
+        Action, Harm, Interruption, Phase,
+        conditions::{DRAINED, PODS_CAME_BACK},
+    },
     cli::{
         outcomes,
         output::{self, BAD, DOUBTFUL, GOOD, PLAIN, line, seconds},
@@ -175,6 +178,13 @@ fn ending(interruption: &Interruption) -> Option<(Style, String)> {
             BAD,
             format!("missed the deadline with {left} left; the drain goes on"),
         ),
+        (Phase::Drained, _)
+            if interruption
+                .condition(DRAINED)
+                .is_some_and(|it| it.reason == PODS_CAME_BACK) =>
+        {
+            (BAD, status.message.clone())
+        }
         (Phase::Drained | Phase::Ended, _) if status.drained_at.is_some() => {
             match status.seconds_to_spare {
                 Some(spare @ 0..) => (GOOD, format!("drained, with {spare}s to spare")),

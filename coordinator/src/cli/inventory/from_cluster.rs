@@ -3,16 +3,11 @@
 use anyhow::ensure;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
-    autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::{CronJob, Job},
     core::v1::{Namespace, Node, PersistentVolumeClaim, Pod, Service},
     policy::v1::PodDisruptionBudget,
 };
-use kube::{
-    Client, Resource,
-    api::ListParams,
-    core::{ApiResource, DynamicObject, GroupVersionKind},
-};
+use kube::{Client, Resource, api::ListParams};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -22,7 +17,7 @@ use crate::{
         watches::{Definition, ExtraOwner},
     },
     forecast::{Inventory, Subject},
-    snapshot::{self, Row, Scaler, Snapshot, Table},
+    snapshot::{self, Row, Snapshot, Table},
 };
 
 /// Converts objects to rows page by page, so that no full list is held in memory.
@@ -190,9 +185,6 @@ pub async fn from_cluster(
     lister
         .in_scope::<PodDisruptionBudget, _>(|it| &mut it.budgets)
         .await?;
-    lister
-        .in_scope::<HorizontalPodAutoscaler, _>(|it| &mut it.autoscalers)
-        .await?;
     lister.in_scope::<Service, _>(|it| &mut it.services).await?;
     lister
         .in_scope::<PersistentVolumeClaim, _>(|it| &mut it.claims)
@@ -200,31 +192,11 @@ pub async fn from_cluster(
     if !lister.list(&(), namespace, Inventory::add_quota).await? {
         lister.forbidden.push("resourcequotas".into());
     }
-    // No warning if this is forbidden: KEDA creates a HorizontalPodAutoscaler for each ScaledObject.
-    let keda = ApiResource::from_gvk(&GroupVersionKind::gvk(
-        "keda.sh",
-        "v1alpha1",
-        "ScaledObject",
-    ));
-    let add = |inventory: &mut Inventory, object: DynamicObject| {
-        inventory
-            .snapshot
-            .scaled_objects
-            .overwrite(Scaler::scaled_object(object));
-    };
-    lister.list(&keda, namespace, add).await?;
 
-    let Lister {
-        mut inventory,
-        forbidden,
-        ..
-    } = lister;
-    if !forbidden.is_empty() {
-        let warning = format!(
-            "the result leaves out what you may not list: {}",
-            forbidden.join(", ")
-        );
-        inventory.warnings.push(warning);
+    if !lister.forbidden.is_empty() {
+        let kinds = lister.forbidden.join(", ");
+        let warning = format!("the result leaves out what you may not list: {kinds}");
+        lister.inventory.warnings.push(warning);
     }
-    Ok(inventory)
+    Ok(lister.inventory)
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use crate::{
     cli::manifests::{Fault, Manifest},
     forecast::{Inventory, Subject},
-    snapshot::{Key, OwnerKind, Scaler},
+    snapshot::{Key, OwnerKind},
 };
 
 /// The kinds that are read, with their API groups.
@@ -156,29 +156,34 @@ impl FromManifests {
                 self.inventory.snapshot.budgets.overwrite(budget.into());
             }
             "HorizontalPodAutoscaler" => {
-                let object = self.decode::<HorizontalPodAutoscaler>(manifest)?;
-                let minimum = object.spec.as_ref().and_then(|spec| spec.min_replicas);
-                let scaler = self.record_minimum(object.into(), minimum.map(i64::from));
-                self.inventory.snapshot.autoscalers.overwrite(scaler);
+                let scaler = self.decode::<HorizontalPodAutoscaler>(manifest)?;
+                let spec = scaler.spec.unwrap_or_default();
+                let target = (&*spec.scale_target_ref.kind, &*spec.scale_target_ref.name);
+                self.record_minimum(&scaler.metadata, target, spec.min_replicas.map(i64::from));
             }
             _ => {
-                let object = self.decode::<DynamicObject>(manifest)?;
-                let minimum = object.data["spec"]["minReplicaCount"].as_i64();
-                let scaler = self.record_minimum(Scaler::scaled_object(object), minimum);
-                self.inventory.snapshot.scaled_objects.overwrite(scaler);
+                let scaler = self.decode::<DynamicObject>(manifest)?;
+                let spec = &scaler.data["spec"];
+                let field = |name: &str| spec["scaleTargetRef"][name].as_str();
+                let target = (
+                    field("kind").unwrap_or("Deployment"),
+                    field("name").unwrap_or_default(),
+                );
+                self.record_minimum(&scaler.metadata, target, spec["minReplicaCount"].as_i64());
             }
         }
         Ok(())
     }
 
-    fn record_minimum(&mut self, scaler: Scaler, minimum: Option<i64>) -> Scaler {
-        let target = Key::new(&scaler.meta.key.namespace, &scaler.target_name);
-        let minimum = minimum
-            .and_then(|minimum| minimum.try_into().ok())
-            .unwrap_or(0);
-        self.min_replicas
-            .insert((scaler.target_kind.clone(), target), minimum);
-        scaler
+    fn record_minimum(
+        &mut self,
+        scaler: &kube::core::ObjectMeta,
+        (kind, name): (&str, &str),
+        minimum: Option<i64>,
+    ) {
+        let target = Key::new(&Key::of(scaler).namespace, name);
+        let minimum = minimum.and_then(|it| it.try_into().ok()).unwrap_or(0);
+        self.min_replicas.insert((kind.into(), target), minimum);
     }
 
     /// Fills in what the API server would.

@@ -29,14 +29,7 @@ pub struct Arguments {
     #[arg(value_parser = node_name)]
     node: Option<String>,
     /// The form of the result.
-    #[arg(
-        long,
-        short,
-        value_enum,
-        default_value_t,
-        ignore_case = true,
-        value_name = "FORMAT"
-    )]
+    #[arg(long, short, value_enum, default_value_t, ignore_case = true)]
     output: Format,
 }
 

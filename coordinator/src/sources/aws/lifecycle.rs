@@ -107,27 +107,39 @@ impl Lifecycle<'_> {
             return Ok(Vec::new());
         };
         if let Some(action) = lifecycle::queued_action(entry) {
-            return Ok(vec![HookAction {
+            // The queue gets the messages of all the group's hooks. It has been filtered by `names`, if there are any.
+            let is_own = !self.options.names.is_empty()
+                || lifecycle::is_named_for_predrain(&action.hook)
+                || self
+                    .own_hooks(entry, &action.group)
+                    .await?
+                    .contains(&action.hook);
+            return Ok(Vec::from_iter(is_own.then_some(HookAction {
                 instance_id,
                 ..action
-            }]);
+            })));
         }
         let Some(group) = self.auto_scaling.group_of(&instance_id).await? else {
             return Ok(Vec::new());
         };
-        let hooks = self.auto_scaling.termination_hooks(&group).await?;
-        let hooks = lifecycle::own_hooks(hooks, &self.options.names).unwrap_or_else(|reason| {
-            let message = format!("No lifecycle hook of {group} is answered: {reason}");
-            self.record(entry, Reason::LifecycleHookAmbiguous, message);
-            Vec::new()
-        });
-        let action = |(hook, _)| HookAction {
+        let hooks = self.own_hooks(entry, &group).await?;
+        let action = |hook| HookAction {
             group: group.clone(),
             hook,
             instance_id: instance_id.clone(),
             token: None,
         };
         Ok(hooks.into_iter().map(action).collect())
+    }
+
+    async fn own_hooks(&self, entry: &Interruption, group: &str) -> anyhow::Result<Vec<String>> {
+        let hooks = self.auto_scaling.termination_hooks(group).await?;
+        let hooks = lifecycle::own_hooks(hooks, &self.options.names).unwrap_or_else(|reason| {
+            let message = format!("No lifecycle hook of {group} is answered: {reason}");
+            self.record(entry, Reason::LifecycleHookAmbiguous, message);
+            Vec::new()
+        });
+        Ok(hooks.into_iter().map(|(name, _)| name).collect())
     }
 
     fn machine(&self, entry: &Interruption) -> Option<Machine> {

@@ -206,8 +206,7 @@ impl AutoScaling {
             .describe_auto_scaling_instances()
             .instance_ids(instance_id)
             .send()
-            .await;
-        let described = described
+            .await
             .map_err(explain)
             .context("autoscaling:DescribeAutoScalingInstances")?;
         Ok(described
@@ -225,8 +224,7 @@ impl AutoScaling {
             .describe_lifecycle_hooks()
             .auto_scaling_group_name(group)
             .send()
-            .await;
-        let described = described
+            .await
             .map_err(explain)
             .context("autoscaling:DescribeLifecycleHooks")?;
         let hooks = described

@@ -93,12 +93,18 @@ impl World {
     /// Its timeout, or the end of another drainer's patience.
     fn first_timeout(&self, pod: &Pod) -> Option<Timestamp> {
         let timeout = self.duration(pod, "timeout");
-        let timeout = timeout.unwrap_or(Duration::from_secs(600));
         let ends = |notice: &Whole<Interruption>| {
-            let timed_out = notice.noticed_at().plus(timeout);
-            timed_out.min(notice.spec.hold_until.unwrap_or(timed_out))
+            let by_default = notice
+                .spec
+                .deadline
+                .is_none()
+                .then_some(Duration::from_secs(600));
+            let timed_out = timeout
+                .or(by_default)
+                .map(|it| notice.noticed_at().plus(it));
+            timed_out.into_iter().chain(notice.spec.hold_until)
         };
-        self.notices(pod).map(ends).min()
+        self.notices(pod).flat_map(ends).min()
     }
 
     pub fn last_moment(&self, pod: &Pod) -> Option<Timestamp> {

@@ -126,7 +126,7 @@ fn not_surged_needs_a_setup_that_rules_a_surge_out() {
 
 /// Whatever `prepare` sets up strikes once the surge is stored, before its pods are created.
 fn given_up(prepare: impl FnOnce(&mut World)) -> World {
-    let mut world = noticed(Kind::Deployment, &[SURGE]);
+    let mut world = noticed(Kind::Deployment, &[SURGE, ("strategy", "scale")]);
     while world.workload("web").replicas == 3 {
         for change in world.startable() {
             world.submit(&change);

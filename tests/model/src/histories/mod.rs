@@ -1,5 +1,6 @@
 //! Random histories: notices, cancellations, other writers, passing faults, stale caches, and a crash after any write.
 
+mod comparison;
 mod happening;
 mod in_time;
 mod outcomes;

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     app::{Kind, with},
     making_time::CPU_LIMIT,
-    snapshot::{Amount, BudgetRule, Scaler, Selector},
+    snapshot::{Amount, BudgetRule, Selector},
     time::HumanDuration,
     world::{NODES, World},
 };
@@ -36,7 +36,7 @@ struct AppSetup {
     annotations: Vec<(&'static str, &'static str)>,
     /// Apps that name the same one share it.
     budget: Option<&'static str>,
-    autoscaled: bool,
+
     has_hook: bool,
     /// Replacements never turn Ready.
     broken: bool,
@@ -86,12 +86,11 @@ prop_compose! {
         nodes in vec(select(&NODES[..]), 1..4),
         annotations in annotations(),
         budget in option::of(select(vec![BUDGETS[0], BUDGETS[0], BUDGETS[1]])),
-        autoscaled in weighted(0.15),
         has_hook in any::<bool>(),
         broken in weighted(0.1),
         most_extra in option::weighted(0.1, 0..2u32),
     ) -> AppSetup {
-        AppSetup { kind, nodes, annotations, budget, autoscaled, has_hook, broken, most_extra }
+        AppSetup { kind, nodes, annotations, budget,  has_hook, broken, most_extra }
     }
 }
 
@@ -143,16 +142,6 @@ impl AppSetup {
         });
 
         world.size_app(index, 1);
-        if self.autoscaled {
-            let scaler = Scaler {
-                meta: world.meta("ns", name),
-                kind: "HPA",
-                target_kind: world.workload(name).kind().into(),
-                target_name: name.into(),
-                surged_by_eviction_autoscaler: false,
-            };
-            world.truth.autoscalers.put(scaler);
-        }
         let app = &mut world.apps[index];
         app.start_up = app.start_up.filter(|_| !self.broken);
         app.most_replicas = self.most_extra.map_or(u32::MAX, |extra| app.wanted + extra);

@@ -29,7 +29,7 @@ fn a_budget_is_overridden_only_on_request_and_for_a_fatal_deadline() {
 
 /// Two replicas with `maxUnavailable: 1`, one of them on n1, and a third that was starting until the quota shrank.
 fn surged_into_a_full_quota() -> World {
-    let mut world = World::new(&["n1", "n2"], &[SURGE]);
+    let mut world = World::new(&["n1", "n2"], &[SURGE, SCALE]);
     world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
     let mut world = world.after(drain(), 5);
     let extra = world
@@ -99,7 +99,8 @@ fn a_recount_is_repeated_once_kubernetes_has_seen_the_step_down() {
 
 #[test]
 fn a_budget_that_covers_other_workloads_too_is_not_marked_without_end() {
-    let mut world = World::new(&["n1", "n2"], &[SURGE]).with(|world| world.other_replicas = 5);
+    let mut world =
+        World::new(&["n1", "n2"], &[SURGE, SCALE]).with(|world| world.other_replicas = 5);
     world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
     let mut world = world.after(drain(), 60);
     assert_eq!(
@@ -113,7 +114,7 @@ fn a_budget_that_covers_other_workloads_too_is_not_marked_without_end() {
 
 #[test]
 fn a_step_down_that_removes_a_pod_needs_no_recount() {
-    let mut world = World::new(&["n1", "n2"], &[SURGE]);
+    let mut world = World::new(&["n1", "n2"], &[SURGE, SCALE]);
     world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
     assert_eq!(
         world.after(drain(), 60).story("scale recount evict"),
@@ -147,7 +148,7 @@ fn a_budget_that_kubernetes_failed_to_count_is_tried_again_until_the_cut_off() {
 
 #[test]
 fn the_extra_replica_does_not_hold_a_pod_that_has_turned_unready() {
-    let mut world = World::new(&["n1", "n2"], &[SURGE]).with(|world| world.start_up = None);
+    let mut world = World::new(&["n1", "n2"], &[SURGE, SCALE]).with(|world| world.start_up = None);
     world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
     let mut world = world.after(spot(120), 5);
     world.fail_pod("old1", PodState::Unready);
@@ -160,7 +161,7 @@ fn the_extra_replica_does_not_hold_a_pod_that_has_turned_unready() {
 
 #[test]
 fn the_extra_replica_does_not_hold_another_workloads_pod_past_its_cut_off() {
-    let mut world = World::new(&["n1"], &[SURGE])
+    let mut world = World::new(&["n1"], &[SURGE, SCALE])
         .with(|world| (world.start_up, world.other_replicas) = (None, 1));
     world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
     let mut world = world.after(drain(), 5);
@@ -185,7 +186,7 @@ fn the_extra_replica_does_not_hold_another_workloads_pod_past_its_cut_off() {
 
 #[test]
 fn a_pod_that_no_one_tries_to_evict_ends_no_other_surge() {
-    let mut world = World::new(&["n1"], &[SURGE]).with(|world| world.other_replicas = 1);
+    let mut world = World::new(&["n1"], &[SURGE, SCALE]).with(|world| world.other_replicas = 1);
     world.add_budget(BudgetRule::MaxUnavailable(Amount::Count(1)));
     let annotations = [("predrain.dev/drain", "wait-completed")]
         .into_iter()

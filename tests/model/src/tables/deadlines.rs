@@ -53,7 +53,7 @@ fn the_cut_off_leaves_each_pod_its_reserve() {
 
 #[test]
 fn a_replacement_that_is_starting_is_kept() {
-    let world = World::new(&["n1"], &[SURGE])
+    let world = World::new(&["n1"], &[SURGE, SCALE])
         .with(|world| world.start_up = Some(Duration::from_secs(60)))
         .after(spot(30), 60);
     assert_eq!(world.moves(), "0: scale 2, 17: evict old1, 17: scale 1");
@@ -109,7 +109,7 @@ fn waves_collapse_under_every_limit() {
         ("10m", "1h", held),
         ("10m", "30s", drain()),
     ] {
-        let mut world = World::new(&["n1"; 4], &[("surge", "1"), ("timeout", timeout)]);
+        let mut world = World::new(&["n1"; 4], &[("surge", "1"), ("timeout", timeout), SCALE]);
         world.policy.limits.surge_age = surge_age.parse().unwrap();
         let world = world.after(notice, 11);
         assert!(world.moves().starts_with("0: scale 8"), "{}", world.moves());

@@ -266,14 +266,6 @@ fn a_pod_with_no_requests_waits_only_where_places_for_pods_are_scarce() {
 }
 
 #[test]
-fn scale_is_chosen_only_if_its_extra_pod_would_not_have_a_node_added() {
-    for (spare_cores, first_move) in [(1, "0: detach old1"), (2, "0: scale 2")] {
-        let world = cluster(&["n1"], [1, 0, 0, spare_cores]).after(spot(120), 0);
-        assert_eq!(world.moves(), first_move);
-    }
-}
-
-#[test]
 fn a_notice_costs_as_many_writes_in_a_large_pool_as_in_a_small_one() {
     let writes = |more_nodes: usize| {
         let mut world = cluster(&["n1"], [4; 4]);

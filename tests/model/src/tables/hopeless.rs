@@ -24,7 +24,7 @@ fn a_refused_scale_goes_on_as_detach_or_is_given_up() {
 
 #[test]
 fn a_refused_second_step_up_goes_on_as_detach_or_in_waves() {
-    let world = || World::new(&["n1", "n2"], &[SURGE]).with(|world| world.most_replicas = 3);
+    let world = || World::new(&["n1", "n2"], &[SURGE, SCALE]).with(|world| world.most_replicas = 3);
     for (world, story) in [
         (
             world(),
@@ -74,7 +74,10 @@ fn a_replacement_that_lands_on_the_node_that_goes_ends_the_surge() {
         .to_owned();
     world.edit_pod(&replacement, |pod| pod.node = Some("n1".into()));
     world.run_until(60);
-    assert_eq!(world.moves(), "0: scale 2, 1: scale 1, 1: evict old1");
+    assert_eq!(
+        world.moves(),
+        "0: detach old1, 1: reattach old1, 1: evict old1"
+    );
     assert!(world.gave_up("a node that is going too"));
 }
 
@@ -156,7 +159,7 @@ fn a_full_quota_is_undone_before_the_eviction() {
 
 #[test]
 fn a_surge_ends_at_its_age_limit() {
-    let mut world = World::new(&["n1"], &[SURGE, ("timeout", "5h")])
+    let mut world = World::new(&["n1"], &[SURGE, SCALE, ("timeout", "5h")])
         .with(|world| world.start_up = None)
         .after(drain(), 4000);
     assert_eq!(world.moves(), "0: scale 2, 3600: scale 1, 3600: evict old1");

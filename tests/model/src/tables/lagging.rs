@@ -5,7 +5,7 @@ use crate::planner::retried_sets;
 
 #[test]
 fn a_replica_set_that_lags_never_costs_the_replacement() {
-    let mut world = World::new(&["n1"], &[SURGE]).after(drain(), 9);
+    let mut world = World::new(&["n1"], &[SURGE, SCALE]).after(drain(), 9);
     world.now = World::at(10);
     world.run_nodes();
     world.inform_replica_set();
@@ -26,7 +26,7 @@ fn a_replica_set_that_lags_never_costs_the_replacement() {
 #[test]
 fn a_pod_that_is_out_of_time_goes_and_a_replacement_that_failed_unheard_is_reported() {
     for fails in [false, true] {
-        let mut world = World::new(&["n1"], &[SURGE]).with(|world| {
+        let mut world = World::new(&["n1"], &[SURGE, SCALE]).with(|world| {
             world.edit_pod("old1", |pod| pod.hook_port = Some(9797));
             world.hooks_answer = false;
         });
@@ -51,7 +51,7 @@ fn a_pod_that_is_out_of_time_goes_and_a_replacement_that_failed_unheard_is_repor
 
 #[test]
 fn a_controller_manager_that_is_behind_is_waited_for() {
-    let mut world = World::new(&["n1"], &[SURGE]);
+    let mut world = World::new(&["n1"], &[SURGE, SCALE]);
     world.interrupt("notice", spot(120));
     for second in 0..40 {
         world.now = World::at(second);
@@ -90,7 +90,7 @@ fn a_replica_set_that_missed_a_detach_is_prompted_until_it_has_its_pod() {
 
 #[test]
 fn a_pod_that_turned_ready_unheard_is_replaced_first() {
-    let mut world = World::new(&["n1"], &[SURGE]);
+    let mut world = World::new(&["n1"], &[SURGE, SCALE]);
     world.edit_pod("old1", |pod| pod.state = PodState::Unready);
     world.interrupt("notice", spot(120));
     world.catch_up();

@@ -8,6 +8,7 @@ mod deadlines;
 mod headroom;
 mod hopeless;
 mod lagging;
+mod no_harm;
 mod order;
 mod outcomes;
 mod owners;
@@ -28,6 +29,7 @@ use crate::{
 };
 
 const SURGE: (&str, &str) = ("surge", "true");
+const SCALE: (&str, &str) = ("strategy", "scale");
 
 type Edit<'a> = &'a dyn Fn(&mut World);
 

@@ -108,7 +108,7 @@ fn a_pod_that_outstays_its_grace_period_holds_up_no_later_one() {
 
 #[test]
 fn the_last_room_goes_to_the_pod_whose_turn_is_first() {
-    let mut world = World::new(&["n1"], &[SURGE]);
+    let mut world = World::new(&["n1"], &[SURGE, SCALE]);
     world.policy.limits.extra_pods = 1;
     // It comes before web by name, and after it in the drain order.
     let later = Workload {
@@ -123,6 +123,7 @@ fn the_last_room_goes_to_the_pod_whose_turn_is_first() {
         &[
             ("predrain.dev/surge", "true"),
             ("predrain.dev/drain-order", "1"),
+            ("predrain.dev/strategy", "scale"),
         ],
         |_| {},
     );

@@ -13,10 +13,15 @@ fn each_kind_of_owner_is_surged_in_its_own_way() {
             "scale",
             "0: detach old1, 10: evict old1",
         ),
-        (Kind::ReplicaSet, "detach", "0: detach old1, 10: evict old1"),
+        (Kind::ReplicaSet, "auto", "0: detach old1, 10: evict old1"),
+        (
+            Kind::CustomWithReplicaSets,
+            "auto",
+            "0: detach old1, 10: evict old1",
+        ),
         (Kind::Recreate, "auto", "0: evict old1"),
-        (Kind::ReplicaSet, "auto", scale),
-        (Kind::CustomWithReplicaSets, "auto", scale),
+        (Kind::ReplicaSet, "scale", scale),
+        (Kind::CustomWithReplicaSets, "scale", scale),
         (
             Kind::Custom,
             "auto",

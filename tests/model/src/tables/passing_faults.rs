@@ -10,7 +10,7 @@ fn web() -> World {
     World::new(&["n1"], &[SURGE])
 }
 
-const CLEAN_MOVE: &str = "0: scale 2, 10: evict old1, 10: scale 1";
+const CLEAN_MOVE: &str = "0: detach old1, 10: evict old1";
 
 #[test]
 fn a_pod_whose_readiness_flaps_is_kept() {

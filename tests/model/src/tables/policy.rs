@@ -129,7 +129,7 @@ fn a_dry_run_writes_the_plan_and_nothing_else() {
         panic!("{plan:?}")
     };
     assert!(
-        status.plan[1].contains("Pod ns/old1 of Deployment web: tell it; surge by scale"),
+        status.plan[1].contains("Pod ns/old1 of Deployment web: tell it; surge by detach"),
         "{:?}",
         status.plan
     );

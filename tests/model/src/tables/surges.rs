@@ -7,7 +7,7 @@ fn the_main_job() {
     let world = World::new(&["n1"], &[SURGE]).after(spot(120), 60);
     assert_eq!(
         world.story(""),
-        "0: close n1, 0: tell old1, 0: scale 2, 10: evict old1, 10: scale 1"
+        "0: close n1, 0: tell old1, 0: detach old1, 10: evict old1"
     );
     assert_eq!(world.phase(), Phase::Drained);
     assert_eq!(
@@ -30,34 +30,29 @@ fn annotations_shape_the_surge() {
     type Case<'a> = (&'a [&'a str], &'a [(&'a str, &'a str)], i64, &'a str);
     let cases: [Case; 6] = [
         (&["n1"], &[], 120, "0: evict old1"),
-        (
-            &["n1"],
-            &[SURGE, ("strategy", "detach")],
-            120,
-            "0: detach old1, 10: evict old1",
-        ),
+        (&["n1"], &[SURGE], 120, "0: detach old1, 10: evict old1"),
         (
             &["n1", "n1", "n2"],
-            &[SURGE],
+            &[SURGE, SCALE],
             120,
             "0: scale 5, 10: evict old1, 10: scale 4, 10: evict old2, 10: scale 3",
         ),
         (
             &["n1", "n1"],
-            &[("surge", "1")],
+            &[("surge", "1"), SCALE],
             120,
             "0: scale 3, 10: evict old1, 20: evict old2, 20: scale 2",
         ),
         // Two waves would not fit before the cut-off at 17 s.
         (
             &["n1", "n1"],
-            &[("surge", "1")],
+            &[("surge", "1"), SCALE],
             30,
             "0: scale 4, 10: evict old1, 10: scale 3, 10: evict old2, 10: scale 2",
         ),
         (
             &["n1"],
-            &[SURGE, ("timeout", "4s")],
+            &[SURGE, ("timeout", "4s"), SCALE],
             120,
             "0: scale 2, 4: evict old1, 4: scale 1",
         ),
@@ -114,7 +109,7 @@ fn a_record_that_lingers_does_not_age_the_next_surge() {
 
 #[test]
 fn an_owner_who_applies_the_surged_count_keeps_it() {
-    let mut world = World::new(&["n1"], &[SURGE]).after(drain(), 5);
+    let mut world = World::new(&["n1"], &[SURGE, SCALE]).after(drain(), 5);
     world.edit_interruption("notice", |spec| spec.withdrawn = true);
     world.catch_up();
     // The step down is recorded, and the owner gets in before it is written.
@@ -176,7 +171,7 @@ fn another_drainer_is_held_until_the_replacement_is_ready() {
         )
     };
     assert_eq!(held(&World::new(&["n1"], &[])), Hold::None);
-    let world = World::new(&["n1"], &[SURGE]);
+    let world = World::new(&["n1"], &[SURGE, SCALE]);
     assert_eq!(held(&world), Hold::Unannounced);
     let pod = json!({"namespace": "ns", "name": "old1", "uid": "old1"});
     let mut world = world.after(

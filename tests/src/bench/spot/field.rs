@@ -106,10 +106,10 @@ impl Field<'_> {
                 tallies
                     .iter()
                     .filter(move |(of, _)| *of == who)
-                    .map(|(_, tally)| tally)
+                    .map(|(_, counts)| counts)
             };
-            let failed: usize = own().map(|tally| tally.failures.len()).sum();
-            let sent: usize = own().map(|tally| tally.sent).sum();
+            let failed: usize = own().map(|counts| counts.failures.len()).sum();
+            let sent: usize = own().map(|counts| counts.sent).sum();
             if who == Contender::Feature {
                 own()
                     .filter_map(|it| it.ensure_none_failed().err())

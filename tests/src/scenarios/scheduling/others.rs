@@ -24,7 +24,6 @@ pub async fn no_bystander_is_preempted(lab: &Lab) -> Result<()> {
             .container(large.clone())
             .pod_spec(high)
             .set("strategy", "scale"),
-        app("small", &["node1"]),
         Workload::deployment("bystander")
             .on(&["node3"])
             .container(large),
@@ -35,7 +34,7 @@ pub async fn no_bystander_is_preempted(lab: &Lab) -> Result<()> {
     let forecasts = Forecasts::of(lab).await?;
     says(
         forecasts.finding("important", "extra-pod-may-preempt")?,
-        &["no room for it now", "remove predrain.dev/strategy"],
+        &["preempt another pod", "remove predrain.dev/strategy"],
     )?;
     lab.kubectl("annotate deployment important predrain.dev/strategy-")
         .await?;
@@ -48,14 +47,8 @@ pub async fn no_bystander_is_preempted(lab: &Lab) -> Result<()> {
 
     let load = lab.load_at("bystander", 20).await?;
     let notice = lab.preempt("node1", 120).await?;
-    said(
-        lab,
-        "important",
-        "SurgeStarted",
-        &["detach", "could preempt"],
-    )
-    .await?;
-    said(lab, "small", "SurgeStarted", &["by scale"]).await?;
+    said(lab, "important", "SurgeStarted", &["by detach"]).await?;
+
     lab.phase(&notice, "Drained").await?;
     let replacement = lab.moved("important", 1, "node1").await?;
     load.stop().await?.ensure_none_failed()?;

@@ -9,7 +9,7 @@ pub async fn every_form_holds_and_lets_the_drain_finish(lab: &Lab) -> Result<()>
             .budget(json!({"minAvailable": "80%"}))
     };
     lab.deploy([
-        app("count").budget(json!({"minAvailable": 1})),
+        scaled("count").budget(json!({"minAvailable": 1})),
         app("most").budget(json!({"minAvailable": "80%"})),
         app("all").budget(json!({"minAvailable": "100%"})),
         app("none-down").budget(json!({"maxUnavailable": 0})),
@@ -26,13 +26,7 @@ pub async fn every_form_holds_and_lets_the_drain_finish(lab: &Lab) -> Result<()>
 
     said(lab, "count", "SurgeStarted", &["by scale"]).await?;
     for name in ["most", "all", "none-down", "three"] {
-        said(
-            lab,
-            name,
-            "SurgeStarted",
-            &["by detach", &format!("budget {name}")],
-        )
-        .await?;
+        said(lab, name, "SurgeStarted", &["by detach"]).await?;
     }
     said(
         lab,

@@ -5,7 +5,9 @@ use super::*;
 pub async fn a_notice_that_changes_or_ends_leaves_no_trace(lab: &Lab) -> Result<()> {
     let held = |name| app(name).replacements(Health::NeverReady);
     lab.deploy([
-        held("scaled").hook(HookAnswer::Done),
+        held("scaled")
+            .set("strategy", "scale")
+            .hook(HookAnswer::Done),
         held("detached").set("strategy", "detach"),
         held("unrecorded").set("strategy", "detach"),
         // Its replacement is Ready while it still waits for its turn.

@@ -11,7 +11,7 @@ use super::*;
 /// and has it killed. So each write is made by a new process that knows only what the API server holds.
 pub async fn killed_after_every_write(lab: &Lab) -> Result<()> {
     lab.deploy([
-        app("scaled").hook(HookAnswer::Done),
+        scaled("scaled").hook(HookAnswer::Done),
         app("detached").set("strategy", "detach"),
     ])
     .await?;

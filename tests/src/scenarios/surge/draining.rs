@@ -106,7 +106,7 @@ pub async fn a_stuck_pod_holds_up_no_other_and_limits_apply(lab: &Lab) -> Result
     }
     lab.gone("pod", "done").await?;
     ensure!(
-        scales(lab, "outsider")?.is_empty(),
+        !was_surged(lab, "outsider"),
         "a workload outside the namespace selector was surged"
     );
     waits_for(

@@ -112,7 +112,7 @@ pub async fn hopeless_surges_are_given_up_and_the_rest_wait(lab: &Lab) -> Result
     )
     .await?;
     ensure!(
-        scales(lab, "crashing")?.is_empty(),
+        !was_surged(lab, "crashing"),
         "broken replicas were piled up"
     );
 
@@ -125,7 +125,7 @@ fn hopeless() -> Vec<Workload> {
     let mounts = |claim| json!({"volumes": [{"name": "disk", "persistentVolumeClaim": {"claimName": claim}}]});
     let strategy = |strategy| json!({"spec": {"strategy": strategy}});
     vec![
-        app("quota")
+        scaled("quota")
             .on(&["node1", "node2"])
             .container(asks("ephemeral-storage"))
             .budget(json!({"maxUnavailable": 1})),
@@ -165,6 +165,7 @@ fn patient() -> Vec<Workload> {
             .pod_spec(small_pool),
         // Its hook holds it until the cut-off, however soon the budget hears that it is not Ready.
         app("lapsed")
+            .set("strategy", "scale")
             .on(&["node1", "node2"])
             .hook(HookAnswer::Working)
             .replacements(Health::NeverReady)

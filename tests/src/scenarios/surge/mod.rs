@@ -7,6 +7,7 @@ mod detaching;
 mod draining;
 mod failing;
 mod last_pods;
+mod ordinary;
 mod owners;
 mod passing_faults;
 mod real;
@@ -47,6 +48,7 @@ pub fn all() -> Vec<Scenario> {
         scenario!(time_limits::waves_and_order_yield_to_a_timeout).alone().values(no_agents.clone()),
         scenario!(time_limits::a_sleep_is_part_of_the_reserve).values(no_agents.clone()),
         scenario!(last_pods::a_critical_pod_goes_last_and_none_is_overlooked).values(no_agents.clone()),
+        scenario!(ordinary::other_webhooks_an_owner_and_a_lock_cost_no_more_than_a_plain_drain).values(no_agents.clone()),
         scenario!(failing::hopeless_surges_are_given_up_and_the_rest_wait).takes(40).values(no_agents.clone()),
         scenario!(refusals::a_step_that_admission_refuses_strands_nothing).values(no_agents.clone()),
         scenario!(waves::counts_hold_over_several_nodes_and_the_leader_hands_over).values(no_agents.clone()),
@@ -99,6 +101,15 @@ fn ensure_no_excuse(lab: &Lab, workloads: &[&str]) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn scaled(name: &str) -> Workload {
+    app(name).set("strategy", "scale")
+}
+
+fn was_surged(lab: &Lab, workload: &str) -> bool {
+    let is_its = |surge: &Value| surge["spec"]["workload"]["name"] == workload;
+    lab.history.first("surges", is_its).is_some()
 }
 
 /// The replica counts that predrain wrote, in order.

@@ -3,11 +3,11 @@
 use super::*;
 
 const ROLLOUTS: [(&str, &str); 4] = [
-    ("rollout", "{}"),
     (
-        "detached-rollout",
-        r#"{"metadata": {"annotations": {"predrain.dev/strategy": "detach"}}}"#,
+        "rollout",
+        r#"{"metadata": {"annotations": {"predrain.dev/strategy": "scale"}}}"#,
     ),
+    ("detached-rollout", "{}"),
     ("paused", r#"{"spec": {"paused": true}}"#),
     ("aborted", r#"{"status": {"abort": true}}"#),
 ];
@@ -33,7 +33,7 @@ pub async fn each_kind_moves_in_its_own_way(lab: &Lab) -> Result<()> {
             .surge()
             .set("strategy", "scale")
             .merge(json!({"spec": {"volumeClaimTemplates": [claim]}})),
-        app("bare-set").merge(json!({"kind": "ReplicaSet"})),
+        scaled("bare-set").merge(json!({"kind": "ReplicaSet"})),
         members("members"),
         members("scaled-members")
             .set("strategy", "scale")
@@ -136,7 +136,7 @@ pub async fn each_kind_moves_in_its_own_way(lab: &Lab) -> Result<()> {
         ("lone", "no owner"),
     ] {
         said(lab, name, "NotSurged", &[words]).await?;
-        ensure!(scales(lab, name)?.is_empty(), "{name} was scaled");
+        ensure!(!was_surged(lab, name), "{name} was surged");
     }
     ensure!(!lab.hook_calls("job").is_empty(), "the Job was not told");
     Ok(())

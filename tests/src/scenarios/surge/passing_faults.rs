@@ -12,10 +12,10 @@ pub async fn each_is_waited_out(lab: &Lab) -> Result<()> {
     let held = |name| app(name).replacements(Health::NeverReady);
     let blipping = |name| held(name).quick_to_turn_unready().pre_stop(5);
     let workloads = [
-        blipping("blip"),
+        blipping("blip").set("strategy", "scale"),
         blipping("blip-detached").set("strategy", "detach"),
         app("deaf").hook(HookAnswer::Working),
-        app(REFUSED[0]).pre_stop(5),
+        scaled(REFUSED[0]).pre_stop(5),
         app(REFUSED[1]).pre_stop(5).set("strategy", "detach"),
     ];
     let (throttled, ()) = tokio::try_join!(deploy_elsewhere(lab), lab.deploy(workloads))?;
@@ -140,7 +140,7 @@ async fn eviction_is_throttled(lab: &Lab, pod: &Value, is_throttling: Sender<()>
 
 /// The owner wants more pods, so undoing the surge does not reset the ReplicaSet's back-off.
 pub async fn no_back_off_outlasts_the_surge(lab: &Lab) -> Result<()> {
-    lab.deploy([app("grown").grace_period(2)]).await?;
+    lab.deploy([scaled("grown").grace_period(2)]).await?;
     let old = lab.pod("grown").await?;
     let set = old.text("/metadata/ownerReferences/0/name");
     lab.refuse_pods(&["grown"], async {

@@ -5,7 +5,7 @@ use crate::harness::machines::remove_now;
 
 /// The surges go wrong while no controller runs, so each budget is sure to be counted before the step down.
 pub async fn a_step_down_that_removes_no_pod_leaves_no_budget_closed(lab: &Lab) -> Result<()> {
-    let held = |name| app(name).replacements(Health::NeverReady);
+    let held = |name| scaled(name).replacements(Health::NeverReady);
     let pair = |name, node| {
         held(name)
             .on(&[node, "node3"])
@@ -15,9 +15,7 @@ pub async fn a_step_down_that_removes_no_pod_leaves_no_budget_closed(lab: &Lab) 
         pair("given-up", "node1"),
         pair("reverted", "node1"),
         pair("cancelled", "node2"),
-        held("switched")
-            .set("strategy", "scale")
-            .budget(json!({"maxUnavailable": 0})),
+        held("switched").budget(json!({"maxUnavailable": 0})),
     ])
     .await?;
     let old = async |name| pod_on(lab, name, "node1").await;

@@ -16,7 +16,7 @@ spec:
   validations:
     - expression: \"variables.app != 'unwelcome' || request.operation != 'CREATE'\"
       message: no more of these
-    - expression: \"variables.app != 'owned' || object.metadata.ownerReferences.all(it, it.kind != 'Surge')\"
+    - expression: \"!variables.app.startsWith('owned') || object.metadata.ownerReferences.all(it, it.kind != 'Surge')\"
       message: owners stay
     - expression: \"request.name != 'capped' || object.spec.replicas <= 3\"
       message: three at most
@@ -31,7 +31,8 @@ pub async fn a_step_that_admission_refuses_strands_nothing(lab: &Lab) -> Result<
     lab.deploy([
         app("unwelcome"),
         app("owned").set("strategy", "detach"),
-        app("capped")
+        app("owned-by-default"),
+        scaled("capped")
             .on(&["node1", "node2"])
             .replacements(Health::NeverReady),
     ])
@@ -56,6 +57,7 @@ pub async fn a_step_that_admission_refuses_strands_nothing(lab: &Lab) -> Result<
     .await?;
 
     lab.place(("app", "capped"), &["node3"]);
+    lab.place(("app", "owned-by-default"), &["node3"]);
     let first = lab.interrupt("node1", json!({})).await?;
     said(lab, "unwelcome", "SurgeAbandoned", &["no more of these"]).await?;
     said(
@@ -69,6 +71,14 @@ pub async fn a_step_that_admission_refuses_strands_nothing(lab: &Lab) -> Result<
         lab.evicted(pod).await?;
     }
 
+    said(
+        lab,
+        "owned-by-default",
+        "StrategyChanged",
+        &["by scale", "owners stay"],
+    )
+    .await?;
+    lab.moved("owned-by-default", 1, "node1").await?;
     active(lab, "capped", 3).await?;
     let second = lab.interrupt("node2", json!({})).await?;
     said(
@@ -102,7 +112,7 @@ pub async fn a_step_that_admission_refuses_strands_nothing(lab: &Lab) -> Result<
         "it was scaled to {:?}",
         scales(lab, "capped")?
     );
-    ensure_no_excuse(lab, &["capped"])?;
+    ensure_no_excuse(lab, &["capped", "owned-by-default"])?;
 
     // A ReplicaSet is prompted for as long as it fails.
     lab.delete("validatingadmissionpolicybinding", "house-rules")

@@ -14,7 +14,7 @@ pub async fn counts_hold_over_several_nodes_and_the_leader_hands_over(lab: &Lab)
         ("node3", "node2")
     };
     lab.deploy([
-        app("one-by-one").on(&["node1"; 3]).set("surge", " 1 "),
+        scaled("one-by-one").on(&["node1"; 3]).set("surge", " 1 "),
         app("by-quarters")
             .on(&["node1"; 2])
             .set("surge", "25 %")

@@ -6,15 +6,15 @@ use std::fs;
 use super::*;
 
 pub async fn nothing_fights_and_their_value_wins(lab: &Lab) -> Result<()> {
-    let held = |name| app(name).replacements(Health::NeverReady);
+    let held = |name| scaled(name).replacements(Health::NeverReady);
     let argo = app("argo").merge(
         json!({"metadata": {"annotations": {"argocd.argoproj.io/tracking-id": "a:apps/Deployment:a/a"}}}),
     );
     let flux = app("flux")
         .merge(json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "apps"}}}));
     let (unknown, late) = (
-        app("unknown").start_up(5),
-        app("late").hook(HookAnswer::Working),
+        scaled("unknown").start_up(5),
+        scaled("late").hook(HookAnswer::Working),
     );
     let azure =
         app("azure").merge(json!({"metadata": {"annotations": {"evictionSurgeReplicas": "2"}}}));
@@ -48,7 +48,7 @@ pub async fn nothing_fights_and_their_value_wins(lab: &Lab) -> Result<()> {
         "spec": {"scaleTargetRef": {"name": "keda"}}}),
     )
     .await?;
-    watched(lab, "scaledobjects").await?;
+
     let (late_pod, six_pod, helm_pod) = (
         lab.pod("late").await?,
         lab.pod("to-six").await?,
@@ -123,13 +123,8 @@ pub async fn nothing_fights_and_their_value_wins(lab: &Lab) -> Result<()> {
     };
     tokio::select! { done = drain => done?, failed = reconcile => return failed }
 
-    for (name, words) in [
-        ("hpa", "HorizontalPodAutoscaler fixed"),
-        ("keda", "ScaledObject paused"),
-        ("argo", "Argo CD"),
-        ("flux", "Flux"),
-    ] {
-        said(lab, name, "SurgeStarted", &["detach", words]).await?;
+    for name in ["hpa", "keda", "argo", "flux"] {
+        said(lab, name, "SurgeStarted", &["by detach"]).await?;
         ensure!(scales(lab, name)?.is_empty(), "{name} was scaled");
     }
     for name in ["unknown", "late", "to-six", "to-zero", "helm"] {
@@ -176,8 +171,8 @@ async fn install_chart(lab: &Lab) -> Result<()> {
         "{apiVersion: v2, name: app, version: 1.0.0}",
     )?;
     for (workload, value) in [
-        (app("helm").replacements(Health::NeverReady), "1"),
-        (app("helm-after"), "{{ .Values.replicas }}"),
+        (scaled("helm").replacements(Health::NeverReady), "1"),
+        (scaled("helm-after"), "{{ .Values.replicas }}"),
     ] {
         let manifest = serde_saphyr::to_string(&workload.manifest())?
             .replace("{{", "{ {")

@@ -19,9 +19,13 @@ use crate::{
     time::Moment,
 };
 
-fn releases() -> [Value; 2] {
-    [include_str!("0.1.0.yaml"), include_str!("0.2.0.yaml")]
-        .map(|yaml| serde_saphyr::from_str(yaml).unwrap())
+fn releases() -> [Value; 3] {
+    [
+        include_str!("0.1.0.yaml"),
+        include_str!("0.2.0.yaml"),
+        include_str!("0.3.0.yaml"),
+    ]
+    .map(|yaml| serde_saphyr::from_str(yaml).unwrap())
 }
 
 fn read<T: DeserializeOwned>(stored: &Value) -> T {

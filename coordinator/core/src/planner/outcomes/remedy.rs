@@ -100,7 +100,9 @@ impl LateReplacement<'_> {
         if !is_opted_in {
             remedies.push("predrain.dev/surge: \"true\"".into());
         }
-        if !shortfall(self.needs, self.settings.timeout()).is_zero() {
+        let has_deadline = self.seen.interruption.spec.deadline.is_some();
+        let timeout = self.settings.timeout_under(has_deadline);
+        if timeout.is_some_and(|it| !shortfall(self.needs, it).is_zero()) {
             let timeout = HumanDuration(self.needs.saturating_add(REACTION).saturating_mul(2));
             remedies.push(format!("predrain.dev/timeout: {timeout}"));
         }

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use self::{
     dips::DipEvents,
-    progress::latecomers,
     report::{MAX_LISTED_PODS, Report},
     turns::Turns,
 };
@@ -119,7 +118,12 @@ fn add_progress(report: &mut Report, departures: &Departures, waits: &Waits, sur
     if !may_still_be_stuck(report.view, open, &remaining) {
         let on_node = departures.on_node(node.name());
         let stayed = on_node.filter(|it| open.covers(it.pod) && it.stays_for_coming_late());
-        report.progress(node, &remaining, &latecomers(stayed), surges);
+        report.progress(
+            node,
+            &remaining,
+            &Vec::from_iter(stayed.map(|it| it.pod)),
+            surges,
+        );
     }
 }
 

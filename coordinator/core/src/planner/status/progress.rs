@@ -9,6 +9,7 @@ use super::report::{MAX_LISTED_PODS, Report, shortened};
 use crate::{
     api::{Action, InterruptionStatus, Phase, PodProgress, WorkloadProgress, conditions},
     planner::{
+        change::Step,
         departure::Departure,
         event::Reason,
         prepare,
@@ -16,7 +17,7 @@ use crate::{
         view::View,
         waiting::{Waiting, WaitingFor},
     },
-    snapshot::{Node, Tag},
+    snapshot::{Node, Pod, Tag},
     time::Moment,
 };
 
@@ -28,10 +29,14 @@ impl Report<'_, '_> {
         &mut self,
         node: &Node,
         remaining: &[(&Departure, &Waiting)],
-        latecomers: &str,
+        latecomers: &[&Pod],
         surges: &Surges,
     ) {
         let (view, open) = (self.view, self.open);
+        let has_app_left = latecomers
+            .iter()
+            .any(|it| !it.is_controlled_by("DaemonSet"));
+        let latecomers = describe_latecomers(latecomers);
         if open.pod.is_none() {
             let (cordoned, reason) = match (node.is_marked(), node.unschedulable) {
                 (true, true) => (true, "Cordoned"),
@@ -97,7 +102,10 @@ impl Report<'_, '_> {
             }
             None if drained && latecomers.is_empty() => "no pod is left to move".into(),
             None if drained => format!("drained{latecomers}"),
-            None => "watching for pods that were being scheduled".into(),
+            None => match view.memory.failure(&node.meta.uid, Step::MarkNode) {
+                Some(failure) => format!("the node cannot be cordoned: {}", failure.message),
+                None => "watching for pods that were being scheduled".into(),
+            },
         };
         self.status.message = shortened(&message);
         self.status.phase = if missed {
@@ -115,7 +123,11 @@ impl Report<'_, '_> {
             "NothingToWaitFor"
         };
         self.set(conditions::SURGED, !surging, reason, "");
-        let reason = if drained { "Drained" } else { "NotYet" };
+        let reason = match (drained, has_app_left) {
+            (false, _) => "NotYet",
+            (true, true) => conditions::PODS_CAME_BACK,
+            (true, false) => "Drained",
+        };
         self.set(conditions::DRAINED, drained, reason, "");
         let (reason, details) = if drained {
             ("Drained", "")
@@ -220,8 +232,11 @@ fn lingering_volumes<'a>(view: &View<'a>, node: &Node) -> Vec<&'a str> {
 }
 
 /// Completes "drained…".
-pub fn latecomers<'d>(departures: impl Iterator<Item = &'d Departure<'d>>) -> String {
-    let names: Vec<_> = departures.map(|it| it.pod.meta.key.to_string()).collect();
+fn describe_latecomers(latecomers: &[&Pod]) -> String {
+    let names: Vec<_> = latecomers
+        .iter()
+        .map(|it| it.meta.key.to_string())
+        .collect();
     if names.is_empty() {
         return String::new();
     }

@@ -40,7 +40,7 @@ pub fn changes(
 ) -> Vec<Change> {
     let goes_back = |replica: &&Replica| {
         if replica.is_wanted() {
-            return state.is_abandoned() || !release.still_removes(replica);
+            return state.phase != Phase::Detaching || !release.still_removes(replica);
         }
         // A ReplicaSet at 0 deletes what it is handed, as it would have done without us. No budget applies to that.
         let is_over = observed.desired(state) == 0 || observed.is_too_old(state);
@@ -60,7 +60,6 @@ pub fn changes(
 
 fn detach(observed: &Observed, replica: &Replica) -> Option<Change> {
     let (pod, set) = (replica.pod, &replica.set?.meta);
-
     let from = Box::new(Detachment {
         replica_set: set.key.name.to_string(),
         replica_set_uid: set.uid.to_string(),

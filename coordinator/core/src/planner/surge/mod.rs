@@ -8,6 +8,7 @@ mod observe;
 mod record;
 mod recount;
 mod release;
+mod restart;
 mod retry;
 mod scale;
 mod scheduler;
@@ -34,12 +35,12 @@ use self::{
 };
 pub use self::{
     retry::retried_sets,
-    strategy::{Choice, assess, obstacle, original_replicas, room_for_extra_pods},
+    strategy::{Choice, assess, obstacle, original_replicas},
     unplaced::UnplacedReplacements,
-    verdict::Verdict,
+    verdict::{Removal, Verdict},
 };
 use super::{
-    change::{Change, Recheck, Request, Step},
+    change::{Change, Request, Step},
     departure::{Departure, Departures},
     disruption::Disruptions,
     event::{Event, Reason},
@@ -48,7 +49,7 @@ use super::{
 };
 use crate::{
     api::Strategy,
-    snapshot::{Meta, Pod, Snapshot, Tag, Uid, Workload},
+    snapshot::{Pod, Snapshot, Tag, Uid, Workload},
     time::Moment,
 };
 
@@ -62,8 +63,8 @@ pub struct Surges {
     pub verdicts: HashMap<Uid, Verdict>,
     /// The pods that go although nobody drains them, as when their notice ended after their replacement had turned Ready.
     pub finishing: BTreeSet<Uid>,
-    /// Those of them that can be evicted now.
-    pub unneeded: Vec<(Meta, Recheck)>,
+    /// The evictions that a surge needs for itself.
+    pub removals: Vec<Removal>,
     /// The pods that an extra pod will take over from, so that they need no room of their own.
     pub doubled: HashSet<Uid>,
     /// By workload, each with its reason.
@@ -97,7 +98,7 @@ pub fn plan<'a>(
     };
 
     let scheduler = &Scheduler::new(snapshot, disruptions);
-    let workloads = concerned_workloads(view, departures, scheduler, &mut surges, plan);
+    let workloads = concerned_workloads(view, departures, &mut surges, plan);
     let overdue = triggers::overdue_pods(view, departures);
     for workload in workloads {
         let observed = Observed::new(view, disruptions, scheduler, workload);
@@ -124,7 +125,6 @@ fn marked_pods(snapshot: &Snapshot) -> impl Iterator<Item = &Pod> {
 fn concerned_workloads<'a>(
     view: &View<'a>,
     departures: &Departures<'a>,
-    scheduler: &Scheduler,
     surges: &mut Surges,
     plan: &mut Plan,
 ) -> Vec<&'a Workload> {
@@ -146,11 +146,7 @@ fn concerned_workloads<'a>(
     for departure in leaving {
         if let Some(workload) = departure.workload {
             workloads.push(workload);
-        } else if let Err(obstacle) = assess(
-            snapshot,
-            scheduler.moving(&[departure.pod]),
-            &departure.settings,
-        ) {
+        } else if let Err(obstacle) = assess(snapshot, &[departure.pod], &departure.settings) {
             surges.rule_out(departure, &obstacle, plan);
         }
     }
@@ -224,15 +220,20 @@ impl Surges {
             .saturating_sub(promised.saturating_sub(state.replicas.most_extra()));
 
         let next = State { replicas, ..state };
-        let changes = changes(observed, &next, writes);
+        let restarts = restart::crash_looping_replacements(observed, &next);
+        let changes = changes(observed, &next, writes, !restarts.is_empty());
         let is_stored = !changes
             .iter()
             .any(|it| it.request.step() == Step::SaveSurge);
         for pod in release.finishing.iter().filter(|_| is_stored) {
-            self.unneeded
-                .push((pod.meta.clone(), release::recheck(observed, &next)));
+            self.removals.push(Removal {
+                pod: pod.meta.clone(),
+                recheck: release::recheck(observed, &next),
+                message: format!("Evicted, as {} no longer needs it", observed.workload),
+            });
         }
         plan.changes.extend(changes);
+        self.removals.extend(restarts);
         plan.changes
             .extend(retry::plan(observed, &next, &mut self.prompted));
         self.verdicts.extend(verdict::verdicts(
@@ -289,7 +290,12 @@ fn advance(observed: &Observed, mut state: State, release: &Release, overdue: &[
 }
 
 /// Puts the surge's `writes` behind the storing of its state, and adds the tidying up.
-fn changes(observed: &Observed, state: &State, writes: Vec<Change>) -> Vec<Change> {
+fn changes(
+    observed: &Observed,
+    state: &State,
+    writes: Vec<Change>,
+    has_restarts: bool,
+) -> Vec<Change> {
     let (workload, memory) = (observed.workload, observed.view.memory);
     let in_sequence = |change: Change| change.in_sequence_of(&workload.meta);
     let recount = recount::plan(observed, state);
@@ -298,7 +304,8 @@ fn changes(observed: &Observed, state: &State, writes: Vec<Change>) -> Vec<Chang
             .refusal(&workload.meta.uid, Step::ReleaseFields)
             .is_none();
     let owes_a_prompt = retry::unaware_sets(observed, state).next().is_some();
-    let is_idle = writes.is_empty() && !recount.is_pending && !owes_a_prompt && !owns_fields;
+    let is_idle =
+        writes.is_empty() && !has_restarts && !recount.is_pending && !owes_a_prompt && !owns_fields;
     let deletion = record::delete(observed, state).filter(|_| is_idle);
 
     // The `Surge` describes a change before it is made, so nothing else moves until it is stored.

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::Surge,
     planner::{
+        change::Step,
         departure::{Departure, was_recently_ready},
         disruption::Disruptions,
         tell,
@@ -92,7 +93,7 @@ impl<'a> Observed<'a> {
         let old_pods = observed.old_pods();
         let moving = scheduler.moving(&old_pods);
         let settings = observed.to_replace().next().map(|(_, it)| &it.settings);
-        observed.choice = settings.map(|it| strategy::assess(snapshot, moving, it));
+        observed.choice = settings.map(|it| strategy::assess(snapshot, &old_pods, it));
         if observed.choice.is_some() {
             // The pods of one ReplicaSet fare alike, so the model is asked about one of them.
             let are_alike = |a: &Replica, b: &Replica| {
@@ -262,6 +263,12 @@ impl<'a> Observed<'a> {
 
     pub fn can_detach(&self) -> bool {
         matches!(&self.choice, Some(Ok(choice)) if choice.can_detach)
+    }
+
+    pub fn detach_refusal(&self) -> Option<&'a str> {
+        let memory = self.view.memory;
+        self.attached()
+            .find_map(|it| memory.refusal(&it.pod.meta.uid, Step::Detach))
     }
 }
 

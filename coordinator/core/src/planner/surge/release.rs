@@ -91,11 +91,16 @@ fn extra_pod_limit(observed: &Observed, state: &State, room: u32) -> u32 {
         let start_up = departures()
             .next()
             .and_then(|it| StartUp::of(view.snapshot, it.pod, &it.settings).known());
-        let wave = match start_up {
-            Some(start_up) => start_up.saturating_add(REACTION),
-            // The first wave measures it. If that takes longer than this, the others could not follow one by one.
-            None => due.after(state.started_at) / waves.saturating_add(1),
+        // A wave that takes longer than this shows that the others could not follow one by one.
+        let longest = |began| due.after(began) / waves.saturating_add(1);
+        // The old pods may have had their image at hand, so the new ones count too.
+        let taken = |pod: &Pod| match pod.ready_since() {
+            Some(ready) => ready.after(pod.meta.created).saturating_add(REACTION),
+            None => longest(pod.meta.created),
         };
+        let first = start_up.map_or(longest(state.started_at), |it| it.saturating_add(REACTION));
+        let new_pods = observed.pods.iter().filter(|it| state.is_new(it.pod));
+        let wave = new_pods.map(|it| taken(it.pod)).fold(first, Ord::max);
         // The waves collapse into one at the last moment at which they would all have fitted.
         if view.reached(due.minus(wave.saturating_mul(waves))) {
             limit = leaving;

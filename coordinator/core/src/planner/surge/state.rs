@@ -1,6 +1,8 @@
 //! Every state that a surge can be in, and what leads out of it. A `Surge` object stores one `State`.
 //!
 //! ```text
+//!                ┌───── CannotDetach ─────┐
+//!                ▼                        │
 //!  begin ─► Scaling ── CannotScale ──► Detaching ◄─ begin
 //!             │ ▲                        │ ▲
 //!    Hopeless ▼ │ NewPod        Hopeless ▼ │ NewPod
@@ -64,13 +66,15 @@ pub enum Trigger {
         why: String,
         can_detach: bool,
     },
+    /// Only where scale can take over.
+    CannotDetach(String),
     Hopeless(String),
 }
 
 impl State {
     /// The transition function. A trigger that means nothing in the phase changes nothing.
     pub fn after(mut self, trigger: Trigger, now: Timestamp) -> Self {
-        use Trigger::{CannotScale, Hopeless, NewPod};
+        use Trigger::{CannotDetach, CannotScale, Hopeless, NewPod};
         let strategy = self.strategy();
         match (&mut self.phase, trigger) {
             (
@@ -81,6 +85,9 @@ impl State {
                 },
             ) => {
                 (self.phase, self.reason) = (Phase::Detaching, why);
+            }
+            (Phase::Detaching, CannotDetach(why)) => {
+                (self.phase, self.reason) = (Phase::Scaling, why)
             }
             (Phase::Scaling, CannotScale { why: reason, .. })
             | (Phase::Scaling | Phase::Detaching, Hopeless(reason)) => {

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::{
     observe::{Observed, Replica, count},
     release::Release,
-    state::{Interference, Replicas, State, Trigger},
+    state::{Interference, Phase, Replicas, State, Trigger},
 };
 use crate::{
-    api::{ReplacedPod, Strategy},
+    api::ReplacedPod,
     planner::{
         change::Step,
         departure::{Departure, Departures, Overdue},
@@ -25,6 +25,8 @@ pub const UNDO_TIMEOUT: Duration = Duration::from_secs(3);
 const QUOTA_LAG: Duration = Duration::from_secs(10);
 /// How long a refusal to create the replacement has to last, before it counts as deliberate.
 const LASTING_REFUSAL: Duration = Duration::from_secs(10);
+/// How long after the first install the controller manager may not know the kind `Surge`, with time for a recount.
+const DISCOVERY_LAG: Duration = Duration::from_secs(35);
 
 /// What it means that the replicas are not as predrain meant them. `before` is what was stored.
 pub fn from_interference(
@@ -67,6 +69,9 @@ pub fn from_obstacles(
     if observed.is_too_old(state) {
         return Some(Trigger::Hopeless("it has reached limits.surgeAge".into()));
     }
+    if let Some(why) = why_scale_instead(observed, state, release) {
+        return Some(Trigger::CannotDetach(why));
+    }
     if let Some(budget) = budget_closed_by_detach(observed, release) {
         let why = format!("Kubernetes cannot count budget {}", budget.meta.key.name);
         return Some(Trigger::Hopeless(why));
@@ -75,7 +80,7 @@ pub fn from_obstacles(
         return Some(Trigger::Hopeless(why));
     }
     let why = match &observed.choice {
-        Some(Ok(choice)) if choice.strategy == Strategy::Detach => choice.reason.clone(),
+        Some(Ok(choice)) if !choice.can_scale => choice.reason.clone(),
         _ => {
             let budget = budget_closed_by_scale(observed, state, release, overdue)?;
             format!(
@@ -87,9 +92,42 @@ pub fn from_obstacles(
     cannot_scale(observed, why)
 }
 
+/// Only while there is time for a scale, and no replacement would be lost by the change.
+fn why_scale_instead(observed: &Observed, state: &State, release: &Release) -> Option<String> {
+    let can_scale = matches!(&observed.choice, Some(Ok(choice)) if choice.can_scale)
+        && observed
+            .view
+            .memory
+            .refusal(&observed.workload.meta.uid, Step::Scale)
+            .is_none();
+    let departures = || observed.to_replace().map(|(_, it)| it);
+    let has_time = departures().all(|it| it.overdue.is_none()) && release.replaced.is_empty();
+    if state.phase != Phase::Detaching || !can_scale || !has_time {
+        return None;
+    }
+    if let Some(refusal) = observed
+        .detach_refusal()
+        .filter(|_| observed.extra_pods(state) == 0)
+    {
+        return Some(format!("detaching its pod was refused: {refusal}"));
+    }
+    let cannot_wait = departures().any(|it| {
+        it.cut_off
+            .is_some_and(|at| at < state.started_at.plus(DISCOVERY_LAG))
+    });
+    let mut budgets = observed
+        .detached()
+        .flat_map(|it| observed.view.snapshot.budgets_of(it.pod));
+    let budget = budgets.find(|it| it.count_failed && cannot_wait)?;
+    Some(format!(
+        "Kubernetes cannot count budget {} yet",
+        budget.meta.key.name
+    ))
+}
+
 /// With no pod left to replace, there is nothing to go on with or to give up.
 fn cannot_scale(observed: &Observed, why: String) -> Option<Trigger> {
-    let can_detach = observed.can_detach();
+    let can_detach = observed.can_detach() && observed.detach_refusal().is_none();
     observed
         .choice
         .as_ref()
@@ -109,12 +147,11 @@ fn depends_on_extra_pods(observed: &Observed, state: &State) -> bool {
 }
 
 fn why_hopeless(observed: &Observed, state: &State) -> Option<String> {
-    let view = observed.view;
     observed.to_replace().next()?;
     let is_starting_one = observed.awaited(state).next().is_some();
     let has_time = observed.to_replace().all(|(_, it)| it.overdue.is_none());
-    let refusal = |replica: &Replica| view.memory.refusal(&replica.pod.meta.uid, Step::Detach);
-    if let Some(refusal) = observed.attached().find_map(refusal)
+    if let Some(refusal) = observed.detach_refusal()
+        && state.phase == Phase::Detaching
         && !(is_starting_one && has_time)
     {
         return Some(format!("detaching its pod was refused: {refusal}"));

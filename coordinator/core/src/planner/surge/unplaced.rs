@@ -59,7 +59,11 @@ pub fn note(
             since: departure.disruption.since,
             has_deadline: departure.cut_off.is_some(),
         });
-        unplaced.requests.add(&replica.pod.requests);
+        // A pod that needs a device waits for that device, whatever else it requests.
+        let requests = &replica.pod.requests;
+        unplaced
+            .requests
+            .add(requests.devices().as_ref().unwrap_or(requests));
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
         event::{Event, Reason},
         waiting::{Waiting, WaitingFor},
     },
-    snapshot::{PodState, Uid},
+    snapshot::{Meta, PodState, Uid},
     time::Moment,
 };
 
@@ -24,6 +24,14 @@ use crate::{
 pub enum Verdict {
     Wait(Waiting),
     Replaced(Recheck),
+}
+
+/// An eviction that no drain asks for.
+pub struct Removal {
+    pub pod: Meta,
+    pub recheck: Recheck,
+    /// For its Event.
+    pub message: String,
 }
 
 pub fn verdicts(

@@ -168,66 +168,47 @@ impl World {
             .cloned()
             .collect()
     }
-
-    /// Whether some order of choices places this many copies.
-    fn can_place(&self, pods: &[Spec], count: usize) -> bool {
-        count == 0
-            || self.admitting(pods, true).into_iter().any(|node| {
-                let copy = Spec {
-                    node,
-                    ..self.pods[0].clone()
-                };
-                self.can_place(&[pods, &[copy]].concat(), count - 1)
-            })
-    }
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(600))]
+#![proptest_config(crate::seeded(600))]
 
-    #[test]
-    fn the_filters_agree_with_the_plain_rules(world in worlds(), is_drain: bool) {
-        let (snapshot, active) = (world.snapshot(), world.active());
-        let old = &world.pods[0];
-        let goes_too = |it: &Spec| is_drain && it.node == old.node && it.together.is_some() && it.together == old.together;
-        let moved: Vec<_> = active[1..].iter().filter(|it| !goes_too(it)).cloned().collect();
-        for (when, pods) in [(When::Now, &world.pods[..]), (When::TerminatingPodsGone, &active), (When::OldPodsGone, &moved)] {
-            let found: Vec<_> = ask(&snapshot, is_drain, |moving, pod| {
-                let (filters, hosts) = (Filters::new(moving, pod, when), moving.cluster.hosts());
-                (0..hosts.len()).filter(|index| filters.admits(&hosts[*index])).collect()
-            });
-            prop_assert_eq!(found, world.admitting(pods, is_drain), "{:?}", when);
-        }
+#[test]
+fn the_filters_agree_with_the_plain_rules(world in worlds(), is_drain: bool) {
+    let (snapshot, active) = (world.snapshot(), world.active());
+    let old = &world.pods[0];
+    let goes_too = |it: &Spec| is_drain && it.node == old.node && it.together.is_some() && it.together == old.together;
+    let moved: Vec<_> = active[1..].iter().filter(|it| !goes_too(it)).cloned().collect();
+    for (when, pods) in [(When::Now, &world.pods[..]), (When::TerminatingPodsGone, &active), (When::OldPodsGone, &moved)] {
+        let found: Vec<_> = ask(&snapshot, is_drain, |moving, pod| {
+            let (filters, hosts) = (Filters::new(moving, pod, when), moving.cluster.hosts());
+            (0..hosts.len()).filter(|index| filters.admits(&hosts[*index])).collect()
+        });
+        prop_assert_eq!(found, world.admitting(pods, is_drain), "{:?}", when);
     }
+}
 
-    #[test]
-    fn a_pod_that_leaves_alone_goes_just_when_that_places_its_replacement(world in worlds()) {
-        let active = world.active();
-        let only_then = world.admitting(&active, false).is_empty() && !world.admitting(&active[1..], false).is_empty();
-        let goes = ask(&world.snapshot(), false, |moving, pod| moving.would_keep_pending(pod).is_some());
-        let stays_open = !world.nodes[world.pods[0].node].1;
-        if stays_open && world.pods[0].together.is_none() {
-            prop_assert_eq!(goes, only_then);
-        }
-        prop_assert!(!goes || world.admitting(&active, false).is_empty());
+#[test]
+fn a_pod_that_leaves_alone_goes_just_when_that_places_its_replacement(world in worlds()) {
+    let active = world.active();
+    let only_then = world.admitting(&active, false).is_empty() && !world.admitting(&active[1..], false).is_empty();
+    let goes = ask(&world.snapshot(), false, |moving, pod| moving.would_keep_pending(pod).is_some());
+    let stays_open = !world.nodes[world.pods[0].node].1;
+    if stays_open && world.pods[0].together.is_none() {
+        prop_assert_eq!(goes, only_then);
     }
+    prop_assert!(!goes || world.admitting(&active, false).is_empty());
+}
 
-    #[test]
-    fn no_drain_gives_up_while_one_more_node_would_help(world in worlds()) {
-        let gives_up = ask(&world.snapshot(), true, |moving, pod| moving.would_keep_pending(pod).is_some());
-        for like in &world.nodes {
-            let mut grown = world.clone();
-            grown.nodes.push(*like);
-            let helps = grown.admitting(&world.active(), true).contains(&world.nodes.len());
-            prop_assert!(!(gives_up && helps), "a node like {:?}", like);
-        }
+#[test]
+fn no_drain_gives_up_while_one_more_node_would_help(world in worlds()) {
+    let gives_up = ask(&world.snapshot(), true, |moving, pod| moving.would_keep_pending(pod).is_some());
+    for like in &world.nodes {
+        let mut grown = world.clone();
+        grown.nodes.push(*like);
+        let helps = grown.admitting(&world.active(), true).contains(&world.nodes.len());
+        prop_assert!(!(gives_up && helps), "a node like {:?}", like);
     }
+}
 
-    #[test]
-    fn room_is_never_found_where_there_is_none(world in worlds(), count in 1..4usize) {
-        let mut evicted = world.pods.clone();
-        evicted[0].is_terminating = true;
-        let room = ask(&world.snapshot(), true, |moving, pod| moving.room_for(pod, count, usize::MAX));
-        prop_assert!(room == Room::Short || world.can_place(&evicted, count));
-    }
 }

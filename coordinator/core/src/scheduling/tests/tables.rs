@@ -466,67 +466,6 @@ fn only_a_disk_that_two_pods_cannot_share_is_exclusive() {
 }
 
 #[test]
-fn counts_the_room_for_a_replacement_and_an_extra_pod() {
-    use Room::*;
-    let (two, three) = (["a1", "b1"], ["a1", "a2", "b1"]);
-    let pinned = json!({"spec": {"nodeSelector": {HOSTNAME: "a1"}}});
-    let device = json!({"spec": {"resourceClaims": [{"name": "gpu"}]}});
-    let over_nodes = |patch| cluster(&three, &spread(HOSTNAME, patch), &["a2", "b1"]);
-    for (name, snapshot, expected) in [
-        ("room for two", cluster(&two, &cpu("2"), &[]), Enough),
-        ("room for one", cluster(&two, &cpu("3"), &[]), Short),
-        (
-            "one on each of two nodes",
-            cluster(&three, &cpu("3"), &[]),
-            Enough,
-        ),
-        (
-            "a neighbour moves too",
-            with(cluster(&two, &cpu("2"), &[]), pod("db", "a1", &cpu("1"))),
-            Short,
-        ),
-        ("a port", cluster(&two, &port(json!({})), &[]), Short),
-        (
-            "a port on two nodes",
-            cluster(&three, &port(json!({})), &[]),
-            Enough,
-        ),
-        (
-            "one per zone",
-            cluster(&["a1", "b1", "b2"], &apart(term("web", "zone")), &[]),
-            Short,
-        ),
-        (
-            "the drained node is an empty domain",
-            over_nodes(json!({})),
-            Short,
-        ),
-        (
-            "unless taints count",
-            over_nodes(json!({"nodeTaintsPolicy": "Honor"})),
-            Enough,
-        ),
-        (
-            "no other node could ever take it",
-            cluster(&two, &pinned, &[]),
-            Enough,
-        ),
-        (
-            "room beyond the nodes looked at",
-            cluster(&["a1", "a2", "a3", "b1"], &cpu("3"), &["a2"]),
-            Unknown,
-        ),
-        ("a device", cluster(&two, &device, &[]), Unknown),
-    ] {
-        assert_eq!(
-            ask(&snapshot, true, |moving, pod| moving.room_for(pod, 2, 2)),
-            expected,
-            "{name}"
-        );
-    }
-}
-
-#[test]
 fn a_replacement_that_breaks_a_rule_afterwards_is_named_with_the_remedy() {
     let three = ["a1", "a2", "b1"];
     let (zones, drawn) = (spread("zone", json!({})), together(term("web", "zone")));

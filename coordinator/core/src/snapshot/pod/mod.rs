@@ -36,6 +36,8 @@ pub struct Pod {
     pub start_times: StartTimes,
     /// Its containers are not restarted once they have succeeded.
     pub runs_to_completion: bool,
+    /// A container has crashed more than once, and the kubelet pauses before its next try.
+    pub awaits_restart: bool,
 
     /// Under `settle: auto`, this and the sleep count only the minimum wait, since a deadline cuts the rest short.
     pub grace: Duration,

@@ -79,6 +79,7 @@ impl From<core::Pod> for Pod {
                 Some("Never" | "OnFailure")
             ),
 
+            awaits_restart: awaits_restart(&status),
             pre_stop_sleep: pre_stop_sleep(&spec).unwrap_or_default(),
             lifecycle: LifecycleTraits::read(&spec),
             grace: grace
@@ -145,6 +146,22 @@ fn state(status: &core::PodStatus, sidecar: Option<(&str, u16)>) -> PodState {
         None if is_running => PodState::Unready,
         None => PodState::Starting,
     }
+}
+
+/// During the pause, a container shows as terminated at first, and as waiting only later.
+fn awaits_restart(status: &core::PodStatus) -> bool {
+    let containers = status
+        .init_container_statuses
+        .iter()
+        .chain(&status.container_statuses);
+    containers.flatten().any(|it| {
+        it.restart_count > 0
+            && !it.ready
+            && it
+                .state
+                .as_ref()
+                .is_some_and(|state| state.running.is_none())
+    })
 }
 
 fn is_node_plugin(spec: &core::PodSpec) -> bool {

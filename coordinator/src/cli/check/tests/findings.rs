@@ -43,13 +43,13 @@ fn each_workload_gets_its_outcome_its_strategy_and_what_to_change() {
     );
 
     for (objects, outcome, strategy, codes) in [
-        (vec![good()], Survives, Some(Scale), vec![]),
+        (vec![good()], Survives, Some(Detach), vec![]),
         (vec![good(), keda], Survives, Some(Detach), vec![]),
         (vec![good(), hpa, one()], Survives, Some(Detach), vec![]),
         (
             vec![good(), one()],
             Survives,
-            Some(Scale),
+            Some(Detach),
             vec!["budget-blocks-consolidation"],
         ),
         (
@@ -61,7 +61,7 @@ fn each_workload_gets_its_outcome_its_strategy_and_what_to_change() {
         (
             vec![good(), budget("c", json!({"minAvailable": 2}))],
             Blocks,
-            Some(Scale),
+            Some(Detach),
             vec!["budget-blocks-drain"],
         ),
         (
@@ -75,7 +75,7 @@ fn each_workload_gets_its_outcome_its_strategy_and_what_to_change() {
                 json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}),
             )],
             Survives,
-            Some(Scale),
+            Some(Detach),
             vec![],
         ),
         (vec![out(1)], Down, None, vec!["not-opted-in"]),
@@ -89,25 +89,25 @@ fn each_workload_gets_its_outcome_its_strategy_and_what_to_change() {
         (
             vec![pod(json!({"containers": [{}]}))],
             AtRisk,
-            Some(Scale),
+            Some(Detach),
             vec!["no-readiness-probe", "no-pre-stop"],
         ),
         (
             vec![labelled(json!({"predrain.dev/inject": "true"}))],
             Survives,
-            Some(Scale),
+            Some(Detach),
             vec![],
         ),
         (
             vec![labelled(json!({"predrain.dev/surge": "2"}))],
             AtRisk,
-            Some(Scale),
+            Some(Detach),
             vec!["bad-annotation", "no-pre-stop"],
         ),
         (
             vec![pod(json!({"terminationGracePeriodSeconds": 60}))],
             AtRisk,
-            Some(Scale),
+            Some(Detach),
             vec!["too-little-time"],
         ),
         (
@@ -150,7 +150,7 @@ fn each_workload_gets_its_outcome_its_strategy_and_what_to_change() {
         (
             vec![annotated("timeout", "soon")],
             Survives,
-            Some(Scale),
+            Some(Detach),
             vec!["bad-annotation"],
         ),
         (vec![annotated("drain", "skip")], Stays, None, vec![]),

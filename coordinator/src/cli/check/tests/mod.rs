@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    api::Strategy::{Detach, Scale},
+    api::Strategy::Detach,
     forecast::{Forecast, Outcome::*},
     policy::Policy,
 };

@@ -9,7 +9,7 @@ fn a_dump_of_a_cluster_gives_the_start_up_time_of_its_pods() {
         anstream::adapter::strip_str(&report.text("")).to_string(),
         "Deployment/web in shop: surges, but is at risk
   settings  surge: true (workload)
-  strategy  scale, as nothing else manages its replicas
+  strategy  detach, as a ReplicaSet makes its pods
   start-up  needs 48 s; AWS leaves 85 s, Azure leaves 15 s at best, GCP leaves 0 s
   advice    needs 48 s; Azure leaves 15 s: it will dip under a spot notice there, so keep a second replica on another node, or have a hint move it with policy.rebalance.action: prepare [too-little-time]
 

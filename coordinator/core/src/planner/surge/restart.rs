@@ -1,0 +1,29 @@
+//! A fresh start for a replacement that crashed for as long as the old pod ran, as over a lock that the old pod held.
+//!
+//! The kubelet doubles its pause after each crash, up to five minutes. After a plain drain the successor would start at once.
+
+use super::{observe::Observed, state::State, verdict::Removal};
+use crate::planner::change::{Recheck, Step};
+
+/// Only once every old pod is gone. The `Surge` ends right after, so this cannot repeat for an app that is simply broken.
+pub fn crash_looping_replacements(observed: &Observed, state: &State) -> Vec<Removal> {
+    let active = observed.pods.iter().map(|it| it.pod);
+    let mut pods = active.chain(observed.terminating.iter().copied());
+    if pods.any(|it| state.lists(it)) || !observed.has_replica_sets() {
+        return Vec::new();
+    }
+    let crashing = observed.starting(state).map(|it| it.pod).filter(|pod| {
+        pod.awaits_restart
+            && state.is_new(pod)
+            && !observed.view.has_failed(&pod.meta.uid, Step::Evict)
+    });
+    let removals = crashing.take(state.pods.len()).map(|pod| Removal {
+        pod: pod.meta.clone(),
+        recheck: Recheck {
+            unready_pod: Some(pod.meta.clone().into()),
+            ..Recheck::on(observed.workload)
+        },
+        message: "Evicted, so that a new pod starts without its crash back-off now that the old one is gone".into(),
+    });
+    removals.collect()
+}

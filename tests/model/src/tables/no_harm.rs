@@ -1,0 +1,209 @@
+//! Ordinary clusters on which predrain could do worse than a plain drain.
+
+use super::*;
+use crate::{
+    api::conditions,
+    planner::Step,
+    snapshot::{Resources, Selector, Service},
+};
+
+#[test]
+fn an_owner_who_scales_up_during_a_move_keeps_the_pod() {
+    let mut world = World::new(&["n1"], &[SURGE]).after(drain(), 5);
+    world.apply_replicas(2);
+    world.run_until(60);
+    assert_eq!((world.workload("web").replicas, world.ready_pods()), (2, 2));
+}
+
+#[test]
+fn a_refused_detach_goes_on_as_a_scale_unless_the_owner_rules_that_out() {
+    for (annotations, refused, story) in [
+        (
+            &[SURGE][..],
+            &[Step::Detach][..],
+            "0: scale 2, 10: evict old1, 10: scale 1",
+        ),
+        (
+            &[SURGE, ("strategy", "detach")],
+            &[Step::Detach],
+            "0: evict old1",
+        ),
+        (&[SURGE], &[Step::Detach, Step::Scale], "0: evict old1"),
+    ] {
+        let mut world =
+            World::new(&["n1"], annotations).with(|it| it.refused_steps = refused.into());
+        if story == "0: evict old1" {
+            world.floor = 0;
+        }
+        let world = world.after(spot(120), 60);
+        assert_eq!(world.moves(), story);
+        assert_eq!(world.gave_up("was refused"), story == "0: evict old1");
+    }
+}
+
+#[test]
+fn a_budget_that_cannot_be_counted_in_time_is_got_round_by_scale() {
+    for (deadline, story) in [
+        (
+            30,
+            "0: detach old1, 0: reattach old1, 0: scale 2, 10: evict old1, 10: scale 1",
+        ),
+        (120, "0: detach old1, 30: evict old1"),
+    ] {
+        let mut world = World::new(&["n1"], &[SURGE]);
+        world.add_budget(BudgetRule::MinAvailable(Amount::Count(1)));
+        world.surges_are_unknown_until = World::at(30);
+        assert_eq!(world.after(spot(deadline), 60).moves(), story);
+    }
+}
+
+#[test]
+fn a_replacement_that_crashed_beside_the_old_pod_starts_afresh_once_that_is_gone() {
+    let mut world = World::new(&["n1"], &[SURGE]).after(spot(120), 1);
+    let crashing = world.active_pods().find(|it| !it.is_ready()).unwrap();
+    let crashing = crashing.name().to_owned();
+    world.edit_pod(&crashing, |pod| {
+        (pod.state, pod.awaits_restart) = (PodState::Failing("CrashLoopBackOff".into()), true)
+    });
+    world.run_until(200);
+    assert_eq!(
+        world.story("evict"),
+        format!("87: evict old1, 89: evict {crashing}")
+    );
+    assert_eq!(world.status_of("notice").outcomes[0].seconds_down, 10);
+}
+
+#[test]
+fn a_deadline_takes_the_place_of_the_default_timeout_only() {
+    for (annotations, notice, story) in [
+        (&[SURGE][..], spot(900), "660: evict old1"),
+        (&[SURGE, ("timeout", "10m")], spot(900), "600: evict old1"),
+        (&[SURGE], drain(), "600: evict old1"),
+    ] {
+        let world = World::new(&["n1"], annotations)
+            .with(|it| it.start_up = Some(Duration::from_secs(660)));
+        assert_eq!(world.after(notice, 900).story("evict"), story);
+    }
+}
+
+#[test]
+fn a_node_that_cannot_be_closed_is_not_emptied_in_a_loop() {
+    let mut world = World::new(&["n4"], &[]).with(|it| it.refused_steps = vec![Step::MarkNode]);
+    world.now = world.now.checked_add(Duration::from_millis(500)).unwrap();
+    world.interrupt("notice", json!({"nodeName": "n4", "cause": "Drain"}));
+    world.plan_once();
+    world.plan_once();
+    world.now = World::at(1);
+    world.run_until(60);
+    assert_eq!(world.story("evict"), "0: evict old1");
+    assert!(
+        world
+            .status_of("notice")
+            .message
+            .contains("cannot be cordoned")
+    );
+}
+
+#[test]
+fn an_uncordon_calls_off_a_manual_drain_and_no_notice() {
+    for (notice, is_over) in [(drain(), true), (spot(120), false)] {
+        let mut world = World::new(&["n1"], &[SURGE]).after(notice, 5);
+        world.edit_node("n1", |node| node.unschedulable = false);
+        world.run_until(30);
+        assert_eq!(world.phase() == Phase::Ended, is_over);
+        assert_eq!(world.truth.node("n1").unwrap().taints.is_empty(), is_over);
+        assert_eq!(world.moves().ends_with("5: reattach old1"), is_over);
+    }
+}
+
+#[test]
+fn an_app_that_comes_back_to_a_drained_node_shows_in_its_condition() {
+    let mut world = World::new(&["n2"], &[]).after(drain(), 5);
+    let reason = |world: &World| {
+        let notice = world.truth.interruptions.named("", "notice").unwrap();
+        notice
+            .condition(conditions::DRAINED)
+            .unwrap()
+            .reason
+            .clone()
+    };
+    assert_eq!(reason(&world), "Drained");
+    world.edit_pod("old1", |pod| {
+        (pod.node, pod.tolerates_draining, pod.meta.created) =
+            (Some("n1".into()), true, World::at(4))
+    });
+    world.run_until(10);
+    assert_eq!(reason(&world), conditions::PODS_CAME_BACK);
+}
+
+#[test]
+fn only_pods_that_could_take_a_replacements_place_wait_for_it() {
+    let requests = |it| Resources::read(&serde_json::from_value(it).unwrap());
+    let (gpu, cpu) = (
+        json!({"cpu": "9", "nvidia.com/gpu": "1"}),
+        json!({"cpu": "9"}),
+    );
+    for (needs, others_need, waits) in [(&gpu, &cpu, false), (&gpu, &gpu, true), (&cpu, &cpu, true)]
+    {
+        let mut world = World::new(&["n1"], &[SURGE]);
+        world.size_nodes([8; 4]);
+        world.edit_pods_of(0, |pod| pod.requests = requests(needs.clone()).into());
+        world.add_neighbour("other", "Fleet", &[], |pod| {
+            pod.requests = requests(others_need.clone()).into()
+        });
+        let world = world.after(spot(120), 10);
+        assert_eq!(
+            world.waiting().contains(&("other", "Room")),
+            waits,
+            "{needs} and {others_need}"
+        );
+    }
+}
+
+#[test]
+fn a_bystander_waits_for_room_no_longer_than_its_timeout() {
+    let requests = Resources::read(&serde_json::from_value(json!({"cpu": "9"})).unwrap());
+    let mut world = World::new(&["n1"], &[SURGE]);
+    world.size_nodes([8; 4]);
+    world.edit_pods_of(0, |pod| pod.requests = requests.clone().into());
+    world.add_neighbour("other", "Fleet", &[], |pod| {
+        pod.requests = requests.clone().into()
+    });
+    assert_eq!(
+        world.after(spot(3600), 700).story("evict"),
+        "600: evict other"
+    );
+}
+
+#[test]
+fn waves_collapse_while_the_first_is_slower_than_the_old_pods_were() {
+    let world = World::new(&["n1"; 3], &[("surge", "1"), ("start-up", "2s")])
+        .with(|it| it.start_up = Some(Duration::from_secs(35)));
+    let world = world.after(spot(90), 90);
+    let story = "35: evict old1, 50: evict old2, 50: evict old3";
+    assert_eq!(world.story("evict"), story);
+    assert!(!world.said(Reason::CutOffReached));
+}
+
+#[test]
+fn a_pod_that_stays_keeps_its_node_in_the_load_balancer_until_its_cut_off() {
+    for (notice, is_excluded) in [(drain(), false), (spot(900), false), (spot(120), true)] {
+        let mut world = World::new(&["n1"], &[("drain", "skip")]);
+        let labels = world
+            .pod("old1")
+            .labels
+            .iter()
+            .map(|(key, value)| (key.into(), value.into()));
+        let selector = Selector::equal_to(&labels.collect());
+        let meta = world.meta("ns", "edge");
+        world.truth.services.put(Service {
+            meta,
+            selector,
+            is_node_local: true,
+            aws_targets_nodes: None,
+        });
+        let world = world.after(notice, 100);
+        let marks = world.truth.node("n1").unwrap().marks.clone().unwrap();
+        assert_eq!(marks.excluded_from_load_balancers, is_excluded);
+    }
+}
