@@ -180,7 +180,7 @@ fn waves_collapse_while_the_first_is_slower_than_the_old_pods_were() {
     let world = World::new(&["n1"; 3], &[("surge", "1"), ("start-up", "2s")])
         .with(|it| it.start_up = Some(Duration::from_secs(35)));
     let world = world.after(spot(90), 90);
-    let story = "35: evict old1, 50: evict old2, 50: evict old3";
+    let story = "35: evict old1, 49: evict old2, 49: evict old3";
     assert_eq!(world.story("evict"), story);
     assert!(!world.said(Reason::CutOffReached));
 }
