@@ -1,6 +1,7 @@
 //! The sidecar's HTTP API. No request starts or cancels a notice.
 
 use std::{
+    cell::Cell,
     hash::{DefaultHasher, Hash, Hasher},
     rc::Rc,
     time::Duration,
@@ -49,6 +50,8 @@ pub struct Routes {
     /// Absent when there is no hook to call.
     progress: Option<watch::Receiver<Option<Progress>>>,
     limit: Rc<StopLimit>,
+    /// Whether anything in the pod depends on the notice. If not, the eviction need not wait for the kubelet to write it.
+    needs_notice: Cell<bool>,
     waiters_in_pod: Semaphore,
     waiters_outside: Semaphore,
 }
@@ -60,8 +63,11 @@ impl Routes {
         file: Rc<NoticeFile>,
         progress: Option<watch::Receiver<Option<Progress>>>,
         limit: Rc<StopLimit>,
+        settles: bool,
     ) -> Self {
         Self {
+            // Without a limit from the controller, only the notice's deadline ends the wait for the traffic.
+            needs_notice: Cell::new(progress.is_some() || (settles && !limit.can_be_set())),
             file,
             progress,
             limit,
@@ -93,6 +99,9 @@ impl Routes {
         request: &Request<Incoming>,
         caller: Caller,
     ) -> Result<Response, Refusal> {
+        if matches!(caller, Caller::InPod) {
+            self.needs_notice.set(true);
+        }
         let wait = requested_wait(request.uri().query().unwrap_or_default())?;
         let known = request
             .headers()
@@ -149,7 +158,7 @@ impl Routes {
         let mut posted: Notice = read_json(body).await?;
         let current = self.file.refresh();
         posted.leaving = current.as_ref().is_some_and(|notice| notice.leaving);
-        if current.as_ref() != Some(&posted) {
+        if self.needs_notice.get() && current.as_ref() != Some(&posted) {
             return Err(Refusal(
                 StatusCode::CONFLICT,
                 "the pod's notice annotation doesn't match (yet)".into(),

@@ -41,6 +41,16 @@ fn without_a_hook_the_app_is_ready_at_once() {
 }
 
 #[test]
+fn the_annotation_is_waited_for_only_once_the_app_has_asked() {
+    let sidecar = Sidecar::start(&["--settle-max", "60"]);
+    assert_eq!(sidecar.post(SPOT).status, 200);
+    assert_eq!(sidecar.get("/v1/notice").reply().status, 204);
+    assert_eq!(sidecar.post(SPOT).status, 409);
+    sidecar.annotate(SPOT);
+    assert_eq!(sidecar.post(SPOT).status, 200);
+}
+
+#[test]
 fn the_hook_is_repeated_until_the_app_is_ready() {
     let app = App::start();
     let sidecar = Sidecar::start(&["--hook-url", &app.url]);
