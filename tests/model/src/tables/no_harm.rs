@@ -96,6 +96,21 @@ fn a_replacement_that_crashes_beside_the_old_pod_leaves_no_back_off_to_sit_out()
 }
 
 #[test]
+fn a_crash_that_shows_only_after_the_old_pod_has_gone_leaves_no_back_off_either() {
+    let mut world = World::new(&["n1"], &[SURGE, ("timeout", "5s")]).after(drain(), 1);
+    let replacement = world.active_pods().find(|it| !it.is_ready()).unwrap();
+    let replacement = replacement.name().to_owned();
+    world.edit_pod(&replacement, |pod| {
+        (pod.state, pod.has_crashed) = (PodState::Failing("Error".into()), true)
+    });
+    world.run_until(20);
+    assert_eq!((world.ready_pods(), world.active_pods().count()), (0, 1));
+    world.edit_pod(&replacement, |pod| pod.is_crash_looping = true);
+    world.run_until(32);
+    assert_eq!((world.ready_pods(), world.active_pods().count()), (1, 1));
+}
+
+#[test]
 fn bystanders_that_a_budget_lets_go_only_one_by_one_are_not_held_for_room() {
     let requests = Resources::read(&serde_json::from_value(json!({"cpu": "9"})).unwrap());
     for (at_once, waits) in [(1, false), (2, true)] {

@@ -387,6 +387,14 @@ fn a_full_node_fits_and_its_recoveries_share_a_few_writes() {
 }
 
 #[test]
+fn the_time_that_a_replacement_spent_crashing_is_not_avoided() {
+    let mut world = World::new(&["n1"], &[SURGE]).after(drain(), 1);
+    world.edit_pods_of(0, |pod| pod.has_crashed = !pod.is_ready());
+    world.run_until(100);
+    assert_eq!(world.outcome("web").seconds_avoided, 0);
+}
+
+#[test]
 fn only_what_a_plain_drain_would_have_added_counts_as_avoided() {
     let timeout = [SURGE, ("timeout", "4s")];
     #[rustfmt::skip]

@@ -35,9 +35,13 @@ pub fn estimate(
 ) -> Option<u32> {
     let (left_at, stopped_at) = (counting.left_at?, counting.stopped_at?);
     let elsewhere = members.pods.iter().filter(|it| !seen.covers(it));
-    let (ready_at, created) = elsewhere
-        .filter_map(|it| Some((seen.serving_since(it)?, it.meta.created)))
+    let (ready_at, created, has_crashed) = elsewhere
+        .filter_map(|it| Some((seen.serving_since(it)?, it.meta.created, it.has_crashed)))
         .min()?;
+    // It may have crashed only because the old pod still ran.
+    if has_crashed {
+        return Some(0);
+    }
     // Under a plain drain the old pod would have stopped while its successor started.
     let plain = ready_at
         .after(created)

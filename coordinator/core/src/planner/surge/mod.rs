@@ -239,7 +239,8 @@ impl Surges {
 
         let next = State { replicas, ..state };
         let restarts = restart::crash_looping_replacements(observed, &next);
-        let changes = changes(observed, &next, writes, !restarts.is_empty());
+        let owes_a_restart = !restarts.is_empty() || restart::may_be_needed(observed, &next);
+        let changes = changes(observed, &next, writes, owes_a_restart);
         let is_stored = !changes
             .iter()
             .any(|it| it.request.step() == Step::SaveSurge);
@@ -312,7 +313,7 @@ fn changes(
     observed: &Observed,
     state: &State,
     writes: Vec<Change>,
-    has_restarts: bool,
+    owes_a_restart: bool,
 ) -> Vec<Change> {
     let (workload, memory) = (observed.workload, observed.view.memory);
     let in_sequence = |change: Change| change.in_sequence_of(&workload.meta);
@@ -322,8 +323,11 @@ fn changes(
             .refusal(&workload.meta.uid, Step::ReleaseFields)
             .is_none();
     let owes_a_prompt = retry::unaware_sets(observed, state).next().is_some();
-    let is_idle =
-        writes.is_empty() && !has_restarts && !recount.is_pending && !owes_a_prompt && !owns_fields;
+    let is_idle = writes.is_empty()
+        && !owes_a_restart
+        && !recount.is_pending
+        && !owes_a_prompt
+        && !owns_fields;
     let deletion = record::delete(observed, state).filter(|_| is_idle);
 
     // The `Surge` describes a change before it is made, so nothing else moves until it is stored.

@@ -41,6 +41,8 @@ pub struct Pod {
     /// All its containers run, and have passed any start-up probe.
     pub has_started: bool,
     pub has_succeeded: bool,
+    /// A container has crashed, now or earlier.
+    pub has_crashed: bool,
     /// A container has crashed more than once, and the kubelet pauses before its next try.
     pub is_crash_looping: bool,
     /// When it was removed through the Eviction API. Boxed, since few pods are.

@@ -51,6 +51,7 @@ impl From<core::Pod> for Pod {
         let requests = REQUESTS.with(|known| known.share(Resources::requested_by(&spec, &status)));
         let containers = Containers::read(&spec, &status, sidecar(&spec).unwrap_or_default().0);
         let is_crash_looping = container_statuses(&status).any(is_crash_looping);
+        let has_crashed = container_statuses(&status).any(has_crashed);
         let detached: Option<Box<Detachment>> = annotations
             .get(marks::DETACHED_FROM)
             .and_then(|json| serde_json::from_str(json).ok());
@@ -90,6 +91,7 @@ impl From<core::Pod> for Pod {
                 .min()
                 == Some(true),
             has_succeeded: status.phase.as_deref() == Some("Succeeded"),
+            has_crashed,
             is_crash_looping,
             evicted_at: evicted_at(&status).map(Box::new),
             pre_stop_sleep: pre_stop_sleep(&spec).unwrap_or_default(),
@@ -186,6 +188,11 @@ fn unready_mark(spec: &core::PodSpec, status: &core::PodStatus) -> Option<Unread
         boot: message.strip_prefix(marks::UNREADY_MESSAGE)?.into(),
         ready_since: since?.0,
     })
+}
+
+fn has_crashed(container: &core::ContainerStatus) -> bool {
+    let mut exits = container.state.iter().flat_map(|it| &it.terminated);
+    container.restart_count > 0 || exits.any(|it| it.exit_code != 0)
 }
 
 /// During the pause, a container shows as terminated at first, and as waiting only later.
