@@ -164,8 +164,17 @@ impl<'a> Stage<'a> {
             lost.borrow_mut().extend([plain, ours].concat());
             anyhow::Ok(())
         };
+        let has_drains = !drains.is_empty();
+        let plain_drain_begins = async || {
+            let is_under_way = async || runs[0].ensure_under_way().await;
+            until("the plain drain to begin", is_under_way).await
+        };
         let others = async {
             sleep(secs(1)).await;
+            // An owner that scales up closes a budget, by which a late drain would gain.
+            if has_drains {
+                plain_drain_begins().await?;
+            }
             tokio::try_join!(runs[0].let_owners_write(), runs[1].let_owners_write())?;
             if world.has(Surrounding::HelmUpgrade) {
                 let mut values = self.values()?;
@@ -196,10 +205,7 @@ impl<'a> Stage<'a> {
                 }
                 Event::Pause => lab.pause("node1", sleep(PAUSE).map(Ok)).await,
                 Event::Withdrawn => {
-                    until("the plain drain to begin", async || {
-                        runs[0].ensure_under_way().await
-                    })
-                    .await?;
+                    plain_drain_begins().await?;
                     drains.clear();
                     self.reopen_nodes().await
                 }
