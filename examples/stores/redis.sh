@@ -42,6 +42,14 @@ ready)
 hand-over)
   [ "$(replication localhost role)" = master ] || exit 0
   others=$(echo "$members" | tr ' ' '\n' | grep -v -F -x "$self")
+  # Sentinel names the new primary when it next asks the replicas, a second after it last did. A reset has it ask now,
+  # so that half of that second has passed when the writes stop.
+  redis-cli -e -p 26379 sentinel reset main
+  for _ in $(seq 30); do
+    sleep 0.1
+    age=$(redis-cli -p 26379 sentinel replicas main | sed -n '/^info-refresh$/{n;p}' | sort -n | tail -n 1)
+    [ "${age:-0}" -lt 300 ] || break
+  done
   # Sentinel alone would let this member go on taking writes, which the new primary never sees.
   trap 'redis-cli client unpause' EXIT
   redis-cli client pause 10000 write
