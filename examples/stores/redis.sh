@@ -42,14 +42,12 @@ ready)
 hand-over)
   [ "$(replication localhost role)" = master ] || exit 0
   others=$(echo "$members" | tr ' ' '\n' | grep -v -F -x "$self")
-  # Sentinel names the new primary when it next asks the replicas, a second after it last did. A reset has it ask now,
-  # so that half of that second has passed when the writes stop.
-  redis-cli -e -p 26379 sentinel reset main
-  for _ in $(seq 30); do
-    sleep 0.1
-    age=$(redis-cli -p 26379 sentinel replicas main | sed -n '/^info-refresh$/{n;p}' | sort -n | tail -n 1)
-    [ "${age:-0}" -lt 300 ] || break
-  done
+  # Sentinel names the new primary when it next asks the replicas, a second after it last did. So have it ask now, and
+  # let part of that second pass before the writes stop. Redis 6 refuses these commands, and pauses for longer.
+  redis-cli -p 26379 sentinel debug info-period 1
+  sleep 0.15
+  redis-cli -p 26379 sentinel debug info-period 10000
+  sleep 0.3
   # Sentinel alone would let this member go on taking writes, which the new primary never sees.
   trap 'redis-cli client unpause' EXIT
   redis-cli client pause 10000 write
@@ -65,7 +63,9 @@ hand-over)
       if [ "$(replication "$member" role)" = master ]; then
         redis-cli -e replicaof "$member" 6379
         redis-cli client unpause
-        [ "$(primary_by localhost)" != "$member" ] || exit 0
+        # A Sentinel that outlived this one without hearing of the change would promote another member.
+        named=$(for each in $members; do primary_by "$each"; done | sort -u)
+        [ "$named" != "$member" ] || exit 0
       fi
     done
     sleep 0.1
