@@ -63,8 +63,8 @@ spec:
                   properties:
                     goneBy:
                       description: >-
-                        The end of its grace period, where further replacements may wait for its place
-                        in a quota.
+                        When it is gone at the latest, where a replacement may need its place in a
+                        quota, or has crashed beside it.
                       format: date-time
                       nullable: true
                       type: string

@@ -86,7 +86,7 @@ pub struct ReplacedPod {
     pub name: String,
     pub uid: String,
     pub since: Timestamp,
-    /// The end of its grace period, where further replacements may wait for its place in a quota.
+    /// When it is gone at the latest, where a replacement may need its place in a quota, or has crashed beside it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gone_by: Option<Timestamp>,
 }

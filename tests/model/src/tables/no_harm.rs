@@ -96,18 +96,21 @@ fn a_replacement_that_crashes_beside_the_old_pod_leaves_no_back_off_to_sit_out()
 }
 
 #[test]
-fn a_crash_that_shows_only_after_the_old_pod_has_gone_leaves_no_back_off_either() {
-    let mut world = World::new(&["n1"], &[SURGE, ("timeout", "5s")]).after(drain(), 1);
-    let replacement = world.active_pods().find(|it| !it.is_ready()).unwrap();
-    let replacement = replacement.name().to_owned();
-    world.edit_pod(&replacement, |pod| {
-        (pod.state, pod.has_crashed) = (PodState::Failing("Error".into()), true)
-    });
-    world.run_until(20);
-    assert_eq!((world.ready_pods(), world.active_pods().count()), (0, 1));
-    world.edit_pod(&replacement, |pod| pod.is_crash_looping = true);
-    world.run_until(32);
-    assert_eq!((world.ready_pods(), world.active_pods().count()), (1, 1));
+fn a_surge_stays_a_moment_for_a_crash_that_shows_only_after_the_old_pod_has_gone() {
+    for crashes_again in [true, false] {
+        let mut world = World::new(&["n1"], &[SURGE, ("timeout", "5s")]).after(drain(), 1);
+        let replacement = world.active_pods().find(|it| !it.is_ready()).unwrap();
+        let replacement = replacement.name().to_owned();
+        world.edit_pod(&replacement, |pod| {
+            (pod.state, pod.has_crashed) = (PodState::Failing("Error".into()), true)
+        });
+        world.run_until(10);
+        assert_eq!(world.pods_of(0).count(), 1, "the old pod has gone");
+        world.edit_pod(&replacement, |pod| pod.is_crash_looping = crashes_again);
+        world.run_until(25);
+        assert_eq!(world.ready_pods(), u32::from(crashes_again));
+        assert!(world.truth.surges.iter().next().is_none());
+    }
 }
 
 #[test]

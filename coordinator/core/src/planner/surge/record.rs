@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
     observe::{Observed, Replica, count},
+    restart,
     state::{Replicas, State, Trigger},
     triggers,
 };
@@ -96,6 +97,7 @@ fn with_current_pods(observed: &Observed, mut state: State) -> State {
     if can_forget || observed.to_replace().next().is_some() {
         record_terminating_pods(observed, &mut state);
     }
+    restart::record_gone_pods(observed, &mut state);
     if !has_new_pod {
         return state;
     }

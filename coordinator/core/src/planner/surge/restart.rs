@@ -2,6 +2,8 @@
 //!
 //! The kubelet doubles its pause after each crash, up to five minutes. A new pod starts at once.
 
+use std::time::Duration;
+
 use super::{
     observe::{Observed, count},
     state::State,
@@ -10,7 +12,11 @@ use super::{
 use crate::{
     planner::change::{Recheck, Step},
     snapshot::Pod,
+    time::Moment,
 };
+
+/// A pod with no grace period runs for 2 s after it is gone, and the kubelet takes a moment to see a crash.
+const TIME_TO_SHOW_A_CRASH: Duration = Duration::from_secs(5);
 
 /// Only once every old pod is gone. The `Surge` ends right after, so this cannot repeat for an app that is simply broken.
 pub fn crash_looping_replacements(observed: &Observed, state: &State) -> Vec<Removal> {
@@ -28,16 +34,34 @@ pub fn crash_looping_replacements(observed: &Observed, state: &State) -> Vec<Rem
     removals.collect()
 }
 
-/// A last crash can show after the old pod has gone. So the `Surge` stays while every pod that is not Ready has crashed
-/// before, which is no longer so once one of them is evicted.
+/// The `Surge` stays for a last crash to show, which the kubelet may report after the old pod has gone.
 pub fn may_be_needed(observed: &Observed, state: &State) -> bool {
-    let (view, workload) = (observed.view, observed.workload);
-    let crashed = count(restartable(observed, state).filter(|it| it.has_crashed && !it.is_ready()));
-    crashed > 0
-        && crashed == workload.replicas.saturating_sub(observed.ready_pods())
-        && !view.undoes_all
-        && !view.policy.drops(workload)
+    let gone_by = state.pods.iter().filter_map(|it| it.gone_by).max();
+    all_unready_have_crashed(observed, state)
+        && gone_by.is_some_and(|it| !observed.view.reached(it.plus(TIME_TO_SHOW_A_CRASH)))
         && !observed.is_too_old(state)
+}
+
+/// Records since when the old pods are gone, if that wait applies.
+pub fn record_gone_pods(observed: &Observed, state: &mut State) {
+    if !all_unready_have_crashed(observed, state) {
+        return;
+    }
+    let now = observed.view.now;
+    for listed in &mut state.pods {
+        let mut terminating = observed.terminating.iter();
+        if observed.find(&listed.uid).is_none()
+            && terminating.all(|it| it.meta.uid.as_str() != listed.uid)
+        {
+            listed.gone_by = Some(listed.gone_by.map_or(now, |it| it.min(now)));
+        }
+    }
+}
+
+/// This ends with the first restart, whose successor has not crashed.
+fn all_unready_have_crashed(observed: &Observed, state: &State) -> bool {
+    let crashed = count(restartable(observed, state).filter(|it| it.has_crashed && !it.is_ready()));
+    crashed > 0 && crashed == (observed.workload.replicas).saturating_sub(observed.ready_pods())
 }
 
 fn restartable<'a>(observed: &Observed<'a>, state: &State) -> impl Iterator<Item = &'a Pod> {
