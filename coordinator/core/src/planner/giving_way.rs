@@ -8,7 +8,7 @@ use super::view::View;
 use crate::{
     api::{Action, Phase, marks},
     scheduling::{Cluster, DrainingNodes, Move, may_run_on},
-    snapshot::{Node, Pod, PodState, Resources, Snapshot, Tag, Workload},
+    snapshot::{JobState, Node, Pod, PodState, Resources, Snapshot, Tag, Workload},
     time::Moment,
 };
 
@@ -61,10 +61,12 @@ pub fn unschedulable<'a>(
 }
 
 /// Whether an owner is already waiting for a place in a ResourceQuota, which a replacement could take first.
-pub fn is_quota_contested(snapshot: &Snapshot, namespace: &str) -> bool {
-    let tables = snapshot.workload_tables();
+pub fn is_quota_contested(view: &View, namespace: &str) -> bool {
+    let tables = view.snapshot.workload_tables();
     let mut owners = tables.flat_map(|it| it.in_namespace(namespace));
-    owners.any(|owner| owner.create_failure.iter().any(|it| it.is_full_quota()))
+    owners.any(|owner| {
+        owner.create_failure.iter().any(|it| it.is_full_quota()) || is_silently_refused(view, owner)
+    })
 }
 
 /// An owner whose pod a ResourceQuota has refused `since` a hint began, while its `replacements` have places in it.
@@ -83,8 +85,7 @@ pub fn short_of_quota<'a>(
     });
     let refused = neighbours.filter(|set| {
         let mut failure = set.create_failure.iter();
-        failure.any(|it| it.is_full_quota() && it.since >= since)
-            || is_silently_refused(view, set, since)
+        failure.any(|it| it.is_full_quota() && it.since >= since) || is_silently_refused(view, set)
     });
     refused
         .filter_map(|set| snapshot.owners_from(set).last())
@@ -92,10 +93,10 @@ pub fn short_of_quota<'a>(
 }
 
 /// A StatefulSet and a Job report no failure to create a pod. They only go without.
-fn is_silently_refused(view: &View, owner: &Workload, since: Timestamp) -> bool {
-    let (snapshot, is_job) = (view.snapshot, owner.is_built_in("Job"));
-    let is_of_interest =
-        owner.is_built_in("StatefulSet") || (is_job && owner.meta.created >= since);
+fn is_silently_refused(view: &View, owner: &Workload) -> bool {
+    let snapshot = view.snapshot;
+    let is_job = matches!(owner.job, Some(JobState::Running | JobState::OnLastTry));
+    let is_of_interest = owner.is_built_in("StatefulSet") || is_job;
     if !is_of_interest || owner.is_unobserved || owner.meta.deleting.is_some() {
         return false;
     }

@@ -266,8 +266,8 @@ fn judge(
         Ok(_) if could_preempt_another(view, pods) => {
             "its replacement could preempt another pod".into()
         }
-        Ok(_) if giving_way::is_quota_contested(view.snapshot, pod.namespace()) => {
-            "other pods are waiting for a place in its namespace's quota".into()
+        Ok(_) if giving_way::is_quota_contested(view, pod.namespace()) => {
+            "other pods may be waiting for a place in its namespace's quota".into()
         }
         Ok(_) => return (true, need),
     };

@@ -9,6 +9,7 @@ pub enum JobState {
     Running,
     /// An eviction would fail it, or one of its indexes.
     OnLastTry,
+    Suspended,
     Complete,
     Failed,
 }
@@ -35,6 +36,8 @@ impl JobState {
             Self::Failed
         } else if holds(["Complete", "SuccessCriteriaMet"]) {
             Self::Complete
+        } else if job.spec.iter().any(|it| it.suspend == Some(true)) {
+            Self::Suspended
         } else if job.spec.iter().any(|it| fails_on_eviction(it, failed)) {
             Self::OnLastTry
         } else {
@@ -93,6 +96,7 @@ mod tests {
             ),
             (json!({"backoffLimitPerIndex": 0}), json!({}), OnLastTry),
             (json!({}), json!({"failedIndexes": "0"}), Failed),
+            (json!({"suspend": true}), json!({}), Suspended),
             (json!({}), failing, Failed),
         ] {
             let job = json!({"spec": spec, "status": status});

@@ -123,6 +123,19 @@ fn a_hint_does_not_race_an_owner_that_already_waits_for_a_place_in_a_quota() {
 }
 
 #[test]
+fn nor_one_that_does_not_report_the_refusal() {
+    let mut world = two_slow_apps([8; 4]);
+    let db = world.add_app("db", Kind::StatefulSet, &["n3"], &[]);
+    world.quota = Some(3);
+    world.apply_replicas_of(db, 2);
+    world.run_until(5);
+    let world = world.after(hint("n1"), 7);
+    assert!(
+        decisions(&world, "notice")[0].contains("waiting for a place in its namespace's quota")
+    );
+}
+
+#[test]
 fn a_hint_gives_its_place_in_a_quota_to_a_stateful_set() {
     let mut world = two_slow_apps([8; 4]);
     let db = world.add_app("db", Kind::StatefulSet, &["n3"], &[]);
