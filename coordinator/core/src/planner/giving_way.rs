@@ -14,8 +14,9 @@ use crate::{
 
 /// The node's own taint for a cordon.
 const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
-/// An owner that lacks a pod for longer than this is being refused.
-const TIME_TO_CREATE: Duration = Duration::from_secs(2);
+/// An owner that lacks a pod for longer than this is being refused. A Job's controller takes a second to react, and the
+/// times that count are rounded down.
+const TIME_TO_CREATE: Duration = Duration::from_secs(3);
 
 /// An unschedulable pod that would fit on the node which a hint has closed, or in the place of its `replacements`.
 pub fn unschedulable<'a>(
@@ -101,30 +102,17 @@ fn is_silently_refused(view: &View, owner: &Workload) -> bool {
         return false;
     }
     let pods = snapshot.pods_of(owner);
-    let is_its = |pod: &&Pod| pod.controller.iter().any(|it| it.uid == owner.meta.uid);
-    let last_removal = || {
-        snapshot
-            .pods
-            .removed()
-            .filter(is_its)
-            .filter_map(|it| it.meta.deleting)
-            .max()
-    };
-    // A StatefulSet may be waiting for its other members.
+    // A StatefulSet may be waiting for its other members. A Job's back-off looks like a refusal, which is the safe mistake.
     let lacks_one = match is_job {
-        true => pods.is_empty() && last_removal().is_none(),
+        true => !pods.iter().any(|it| it.is_active()),
         false => pods.len() < owner.replicas as usize && pods.iter().all(|it| it.is_ready()),
     };
     lacks_one && {
-        let changes = pods
-            .iter()
-            .filter_map(|it| it.ready_since())
-            .chain(last_removal());
-        view.reached(
-            changes
-                .fold(owner.meta.created, Ord::max)
-                .plus(TIME_TO_CREATE),
-        )
+        let is_its = |pod: &&Pod| pod.controller.iter().any(|it| it.uid == owner.meta.uid);
+        let all = snapshot.pods.removed().filter(is_its).chain(pods);
+        let changes = all.flat_map(|it| [it.ready_since(), it.was_ready_until, it.meta.deleting]);
+        let last_change = changes.flatten().fold(owner.meta.created, Ord::max);
+        view.reached(last_change.plus(owner.min_ready).plus(TIME_TO_CREATE))
     }
 }
 

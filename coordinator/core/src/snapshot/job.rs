@@ -9,6 +9,7 @@ pub enum JobState {
     Running,
     /// An eviction would fail it, or one of its indexes.
     OnLastTry,
+    /// Until its controller has seen it resumed.
     Suspended,
     Complete,
     Failed,
@@ -20,7 +21,7 @@ impl JobState {
             .status
             .iter()
             .flat_map(|it| it.conditions.iter().flatten());
-        let holds = |kinds: [&str; 2]| {
+        let holds = |kinds: &[&str]| {
             conditions
                 .clone()
                 .any(|it| it.status == "True" && kinds.contains(&&*it.type_))
@@ -32,11 +33,11 @@ impl JobState {
             .iter()
             .flat_map(|it| &it.failed_indexes)
             .any(|it| !it.is_empty());
-        if holds(["Failed", "FailureTarget"]) || has_lost_index {
+        if holds(&["Failed", "FailureTarget"]) || has_lost_index {
             Self::Failed
-        } else if holds(["Complete", "SuccessCriteriaMet"]) {
+        } else if holds(&["Complete", "SuccessCriteriaMet"]) {
             Self::Complete
-        } else if job.spec.iter().any(|it| it.suspend == Some(true)) {
+        } else if holds(&["Suspended"]) || job.spec.iter().any(|it| it.suspend == Some(true)) {
             Self::Suspended
         } else if job.spec.iter().any(|it| fails_on_eviction(it, failed)) {
             Self::OnLastTry

@@ -128,8 +128,8 @@ fn nor_one_that_does_not_report_the_refusal() {
     let db = world.add_app("db", Kind::StatefulSet, &["n3"], &[]);
     world.quota = Some(3);
     world.apply_replicas_of(db, 2);
-    world.run_until(5);
-    let world = world.after(hint("n1"), 7);
+    world.run_until(6);
+    let world = world.after(hint("n1"), 8);
     assert!(
         decisions(&world, "notice")[0].contains("waiting for a place in its namespace's quota")
     );

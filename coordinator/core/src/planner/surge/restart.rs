@@ -40,6 +40,8 @@ pub fn may_be_needed(observed: &Observed, state: &State) -> bool {
     all_unready_have_crashed(observed, state)
         && gone_by.is_some_and(|it| !observed.view.reached(it.plus(TIME_TO_SHOW_A_CRASH)))
         && !observed.is_too_old(state)
+        && !observed.view.undoes_all
+        && !observed.view.policy.drops(observed.workload)
 }
 
 /// Records since when the old pods are gone, if that wait applies.
