@@ -103,7 +103,6 @@ async fn run(options: Options) -> io::Result<()> {
         progress
     });
     let limit = Rc::new(StopLimit::new(std::env::var("POD_UID").ok()));
-    let settles = options.settling.max_wait.is_some();
     // Only log a failure: notices still work, and a sidecar that exits would make the pod unready.
     #[cfg(target_os = "linux")]
     if let Err(error) = stopping::start(
@@ -116,7 +115,7 @@ async fn run(options: Options) -> io::Result<()> {
         log::error(format_args!("can't serve the preStop hooks: {error}"));
     }
     tokio::select! {
-        never = server::serve(listener, Routes::new(file.clone(), progress, limit, settles)) => match never {},
+        never = server::serve(listener, Routes::new(file.clone(), progress, limit)) => match never {},
         never = file.follow() => match never {},
         // The kubelet signals a native sidecar only after the app has stopped, so nobody is left to serve.
         () = stopped => log::info("stopping"),

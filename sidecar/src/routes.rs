@@ -50,7 +50,8 @@ pub struct Routes {
     /// Absent when there is no hook to call.
     progress: Option<watch::Receiver<Option<Progress>>>,
     limit: Rc<StopLimit>,
-    /// Whether anything in the pod depends on the notice. If not, the eviction need not wait for the kubelet to write it.
+    /// Whether the app has a hook, or has asked. If not, the eviction need not wait for the kubelet to write the notice:
+    /// a controller that reaches this port also ends the wait for the traffic in time.
     needs_notice: Cell<bool>,
     waiters_in_pod: Semaphore,
     waiters_outside: Semaphore,
@@ -63,11 +64,9 @@ impl Routes {
         file: Rc<NoticeFile>,
         progress: Option<watch::Receiver<Option<Progress>>>,
         limit: Rc<StopLimit>,
-        settles: bool,
     ) -> Self {
         Self {
-            // Without a limit from the controller, only the notice's deadline ends the wait for the traffic.
-            needs_notice: Cell::new(progress.is_some() || (settles && !limit.can_be_set())),
+            needs_notice: Cell::new(progress.is_some()),
             file,
             progress,
             limit,

@@ -21,10 +21,6 @@ impl StopLimit {
         }
     }
 
-    pub fn can_be_set(&self) -> bool {
-        self.pod_uid.is_some()
-    }
-
     /// Says whether the caller was believed.
     pub fn set(&self, stop: &Stop) -> bool {
         let is_believed = self.pod_uid.as_ref() == Some(&stop.pod_uid);
