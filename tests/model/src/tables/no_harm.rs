@@ -157,6 +157,21 @@ fn nor_for_the_place_of_a_pod_whose_own_surge_ran_out_of_time() {
 }
 
 #[test]
+fn nor_until_the_grace_period_ends_of_a_pod_that_has_long_gone() {
+    let mut world = World::new(&["n1", "n1"], &[("surge", "1")]).after(drain(), 5);
+    world.quota = Some(2);
+    let first = world.active_pods().find(|it| it.detached.is_some());
+    let first = first.unwrap().meta.clone();
+    world.edit_pod(&first.key.name, |pod| {
+        pod.meta.deleting = Some(World::at(600))
+    });
+    world.run_until(7);
+    world.truth.pods.remove(&first.key, &first.uid);
+    world.run_until(60);
+    assert!(world.gave_up("no extra pod"), "{:?}", world.writes);
+}
+
+#[test]
 fn a_change_of_readiness_during_an_eviction_is_explained_afterwards() {
     let mut world = World::new(&["n1"], &[SURGE]).after(spot(120), 9);
     world.now = World::at(10);

@@ -97,7 +97,7 @@ fn with_current_pods(observed: &Observed, mut state: State) -> State {
     if can_forget || observed.to_replace().next().is_some() {
         record_terminating_pods(observed, &mut state);
     }
-    restart::record_gone_pods(observed, &mut state);
+    record_gone_pods(observed, &mut state);
     if !has_new_pod {
         return state;
     }
@@ -123,11 +123,8 @@ fn with_current_pods(observed: &Observed, mut state: State) -> State {
 
 /// Once a pod is gone, nothing else shows that its place in a quota is about to be free.
 fn record_terminating_pods(observed: &Observed, state: &mut State) {
-    let is_short_of_quota = observed
-        .create_failure()
-        .is_some_and(|it| it.is_full_quota());
     for pod in &observed.terminating {
-        if is_short_of_quota && !state.lists(pod) {
+        if is_short_of_quota(observed) && !state.lists(pod) {
             state.pods.push(listing(pod, observed.view.now));
         }
         let mut listed = state.pods.iter_mut();
@@ -135,6 +132,29 @@ fn record_terminating_pods(observed: &Observed, state: &mut State) {
             listed.gone_by = listed.gone_by.or(pod.meta.deleting);
         }
     }
+}
+
+/// Most pods are gone long before their grace period ends, and what waits for them counts from then.
+fn record_gone_pods(observed: &Observed, state: &mut State) {
+    let awaits_a_crash = restart::all_unready_have_crashed(observed, state);
+    if !awaits_a_crash && !is_short_of_quota(observed) {
+        return;
+    }
+    let now = observed.view.now;
+    for listed in &mut state.pods {
+        let mut terminating = observed.terminating.iter();
+        if observed.find(&listed.uid).is_none()
+            && terminating.all(|it| it.meta.uid.as_str() != listed.uid)
+        {
+            let known = listed.gone_by.map(|it| it.min(now));
+            listed.gone_by = known.or(awaits_a_crash.then_some(now));
+        }
+    }
+}
+
+fn is_short_of_quota(observed: &Observed) -> bool {
+    let failure = observed.create_failure();
+    failure.is_some_and(|it| it.is_full_quota())
 }
 
 fn listing(pod: &Pod, since: Timestamp) -> ReplacedPod {

@@ -44,24 +44,8 @@ pub fn may_be_needed(observed: &Observed, state: &State) -> bool {
         && !observed.view.policy.drops(observed.workload)
 }
 
-/// Records since when the old pods are gone, if that wait applies.
-pub fn record_gone_pods(observed: &Observed, state: &mut State) {
-    if !all_unready_have_crashed(observed, state) {
-        return;
-    }
-    let now = observed.view.now;
-    for listed in &mut state.pods {
-        let mut terminating = observed.terminating.iter();
-        if observed.find(&listed.uid).is_none()
-            && terminating.all(|it| it.meta.uid.as_str() != listed.uid)
-        {
-            listed.gone_by = Some(listed.gone_by.map_or(now, |it| it.min(now)));
-        }
-    }
-}
-
 /// This ends with the first restart, whose successor has not crashed.
-fn all_unready_have_crashed(observed: &Observed, state: &State) -> bool {
+pub fn all_unready_have_crashed(observed: &Observed, state: &State) -> bool {
     let crashed = count(restartable(observed, state).filter(|it| it.has_crashed && !it.is_ready()));
     crashed > 0 && crashed == (observed.workload.replicas).saturating_sub(observed.ready_pods())
 }
