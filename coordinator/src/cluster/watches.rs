@@ -33,8 +33,8 @@ use crate::{
 /// Whole objects are many times the size of their rows, and a page of them sets the peak of memory use.
 const PAGE_SIZE: u32 = 200;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// A custom kind that cannot be listed must not keep the controller from draining.
-const CUSTOM_KIND_TIMEOUT: Duration = Duration::from_secs(10);
+/// A kind that a drain can do without must not keep the controller from draining, if it cannot be listed.
+const OPTIONAL_KIND_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Each watch drops its sender when its initial list is cached. The channel closes when all have synced.
 type Listing = mpsc::Sender<()>;
@@ -77,8 +77,10 @@ pub async fn start(
     watches.kind::<core::Namespace, _>(|snapshot| &mut snapshot.namespaces);
     watches.budgets();
 
-    let (custom_listing, mut custom_listed) = mpsc::channel(1);
-    drop(std::mem::replace(&mut watches.listing, custom_listing));
+    let (optional_listing, mut optional_listed) = mpsc::channel(1);
+    drop(std::mem::replace(&mut watches.listing, optional_listing));
+    // The hook before an upgrade runs with the installed release's rights, which may not include this one.
+    watches.kind::<core::ResourceQuota, _>(|snapshot| &mut snapshot.quotas);
     for owner in extra_owners {
         watches.custom_owner(format!("{}.{}", owner.resource, owner.group));
     }
@@ -86,11 +88,11 @@ pub async fn start(
     let Watches { tasks, listing, .. } = watches;
     drop(listing);
     all_listed.recv().await;
-    if tokio::time::timeout(CUSTOM_KIND_TIMEOUT, custom_listed.recv())
+    if tokio::time::timeout(OPTIONAL_KIND_TIMEOUT, optional_listed.recv())
         .await
         .is_err()
     {
-        warn!("going on without some of extraOwners, which cannot be listed yet");
+        warn!("going on without ResourceQuotas or some of extraOwners, which cannot be listed yet");
     }
     tasks
 }

@@ -17,6 +17,7 @@ pub fn all() -> Vec<Scenario> {
         scenario!(room_is_held_where_it_can_be_used_and_a_hint_gives_it_up)
             .takes(40)
             .without_predrain(),
+        scenario!(a_hint_leaves_the_place_in_a_quota_to_a_job),
         scenario!(a_boost_is_put_back_through_a_crash),
     ]
 }
@@ -359,6 +360,41 @@ async fn room_is_held_where_it_can_be_used_and_a_hint_gives_it_up(lab: &Lab) -> 
     })
     .await?;
     lab.ready("large", 1).await.map(drop)
+}
+
+/// A refused Job has no condition that says so, and tries again only after a back-off.
+async fn a_hint_leaves_the_place_in_a_quota_to_a_job(lab: &Lab) -> Result<()> {
+    let slow = Workload::deployment("slow").on(&["node1"]).surge();
+    lab.deploy([slow.set("start-up", "300s").grace_period(1)])
+        .await?;
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "full"}, "spec": {"hard": {"pods": 1}}});
+    lab.create(quota).await?;
+    lab.object("resourcequota", "full", "to be counted", |it| {
+        it["status"]["used"]["pods"] == "1"
+    })
+    .await?;
+    lab.start(&Workload::job("report").on(&["node2"])).await?;
+    until("the Job to be refused three times", async || {
+        let events = lab.events("report");
+        let refusals = events.iter().filter(|it| it["reason"] == "FailedCreate");
+        ensure!(refusals.count() >= 3, "its Events are {events:?}");
+        Ok(())
+    })
+    .await?;
+
+    let hint = json!({"cause": "Rebalance", "action": "prepare"});
+    let hint = lab.interrupt("node1", hint).await?;
+    lab.object("interruption", &hint, "to leave the app alone", |it| {
+        it.text("/status/prepared/0/reason")
+            .contains("waiting for a place in its namespace's quota")
+    })
+    .await?;
+    let raised = json!({"spec": {"hard": {"pods": 2}}});
+    lab.patch("resourcequota", "full", raised).await?;
+    lab.ready("report", 1).await?;
+    let pods = lab.pods("slow").await?;
+    ensure!(pods.len() == 1, "the hint started a replacement");
+    Ok(())
 }
 
 fn limit(pod: &Value) -> (&str, &str) {

@@ -18,7 +18,7 @@ rules:
     resources: [nodes, pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [namespaces, services, persistentvolumeclaims]
+    resources: [namespaces, services, persistentvolumeclaims, resourcequotas]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -85,9 +85,6 @@ rules:
   - apiGroups: [""]
     resources: [pods/resize]
     verbs: [patch]
-  - apiGroups: [""]
-    resources: [resourcequotas]
-    verbs: [list]
   {{- end }}
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets, deployments/scale, replicasets/scale, statefulsets/scale]

@@ -10,9 +10,6 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
-  - apiGroups: [""]
-    resources: [resourcequotas]
-    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -43,7 +43,7 @@ rules:
   {{- if $webhooks.injection.enabled }}
   # To give the sidecar resources that its namespace accepts.
   - apiGroups: [""]
-    resources: [limitranges, resourcequotas]
+    resources: [limitranges]
     verbs: [list]
   {{- end }}
 ---

@@ -101,6 +101,10 @@ fn is_silently_refused(view: &View, owner: &Workload) -> bool {
     if !is_of_interest || owner.is_unobserved || owner.meta.deleting.is_some() {
         return false;
     }
+    let mut quotas = snapshot.quotas.in_namespace(&owner.meta.key.namespace);
+    if !quotas.any(|it| it.may_refuse_pods) {
+        return false;
+    }
     let pods = snapshot.pods_of(owner);
     // A StatefulSet may be waiting for its other members. A Job's back-off looks like a refusal, which is the safe mistake.
     let lacks_one = match is_job {

@@ -9,6 +9,7 @@ mod names;
 mod node;
 mod placement;
 mod pod;
+mod quota;
 mod resources;
 mod selecting;
 mod start_times;
@@ -31,6 +32,7 @@ pub use self::{
     node::{HOSTNAME, INSTANCE_TYPE, Node, SILENCE_UNTIL_UNKNOWN, SPOT_LABELS, ZONE},
     placement::{HostPort, NodeRequirement, Placement, PodTerm, Spread, Toleration},
     pod::{Claim, DEFAULT_GRACE, ENABLE_DAEMON_SET_EVICTION, Pod, PodState},
+    quota::Quota,
     resources::Resources,
     start_times::StartTimes,
     surroundings::{Amount, Attachment, Budget, BudgetRule, Namespace, Service, VolumeClaim},
@@ -51,6 +53,7 @@ pub struct Snapshot {
     /// By API group and kind.
     workloads: BTreeMap<String, BTreeMap<String, Table<Workload>>>,
     pub budgets: Table<Budget>,
+    pub quotas: Table<Quota>,
     pub services: Table<Service>,
     pub claims: Table<VolumeClaim>,
     pub attachments: Table<Attachment>,

@@ -223,7 +223,10 @@ impl World {
             0 => cache.pods = truth.pods.clone(),
             1 => cache.interruptions = truth.interruptions.clone(),
             2 => cache.surges = truth.surges.clone(),
-            3 => (cache.nodes, cache.budgets) = (truth.nodes.clone(), truth.budgets.clone()),
+            3 => {
+                (cache.nodes, cache.budgets) = (truth.nodes.clone(), truth.budgets.clone());
+                cache.quotas = truth.quotas.clone();
+            }
             _ => {
                 for workload in truth.workload_tables().flat_map(|table| table.iter()) {
                     cache.table_for(workload).put(workload.clone());

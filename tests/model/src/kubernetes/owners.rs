@@ -8,7 +8,7 @@ use crate::{
     app::{BackOff, Kind},
     checker::breach::Remover,
     headroom::Role,
-    snapshot::{CreateFailure, Meta, Pod, Workload},
+    snapshot::{CreateFailure, Key, Meta, Pod, Quota, Workload},
     time::Moment,
     world::World,
 };
@@ -37,8 +37,24 @@ impl World {
 
     /// Runs each owner that makes pods.
     pub fn run_replica_set(&mut self) {
+        self.show_quota();
         for app in 0..self.apps.len() {
             self.run_sets(app, Remover::Owner);
+        }
+    }
+
+    /// The model's quotas are never far from full.
+    fn show_quota(&mut self) {
+        if self.quota.is_some() && self.truth.quotas.count() == 0 {
+            let meta = Meta {
+                key: Key::new("ns", "pods"),
+                ..Meta::default()
+            };
+            let may_refuse_pods = true;
+            self.truth.quotas.put(Quota {
+                meta,
+                may_refuse_pods,
+            });
         }
     }
 
