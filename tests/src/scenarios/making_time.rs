@@ -18,6 +18,7 @@ pub fn all() -> Vec<Scenario> {
             .takes(40)
             .without_predrain(),
         scenario!(a_hint_leaves_the_place_in_a_quota_to_a_job),
+        scenario!(a_job_of_short_pods_does_not_call_a_hint_off),
         scenario!(a_boost_is_put_back_through_a_crash),
     ]
 }
@@ -374,13 +375,11 @@ async fn a_hint_leaves_the_place_in_a_quota_to_a_job(lab: &Lab) -> Result<()> {
     })
     .await?;
     lab.start(&Workload::job("report").on(&["node2"])).await?;
-    until("the Job to be refused three times", async || {
-        let events = lab.events("report");
-        let refusals = events.iter().filter(|it| it["reason"] == "FailedCreate");
-        ensure!(refusals.count() >= 3, "its Events are {events:?}");
-        Ok(())
+    lab.object("job", "report", "to have been tried", |it| {
+        it["status"]["startTime"].is_string()
     })
     .await?;
+    lab.event("report", "FailedCreate").await?;
 
     let hint = json!({"cause": "Rebalance", "action": "prepare"});
     let hint = lab.interrupt("node1", hint).await?;
@@ -394,6 +393,32 @@ async fn a_hint_leaves_the_place_in_a_quota_to_a_job(lab: &Lab) -> Result<()> {
     lab.ready("report", 1).await?;
     let pods = lab.pods("slow").await?;
     ensure!(pods.len() == 1, "the hint started a replacement");
+    Ok(())
+}
+
+/// Between two of its pods a Job has none, but its status never says so.
+async fn a_job_of_short_pods_does_not_call_a_hint_off(lab: &Lab) -> Result<()> {
+    let slow = Workload::deployment("slow").on(&["node1"]).surge().cpu(10);
+    lab.deploy([slow.set("start-up", "300s").start_up(12).grace_period(1)])
+        .await?;
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "roomy"}, "spec": {"hard": {"cpu": 100}}});
+    lab.create(quota).await?;
+    lab.object("resourcequota", "roomy", "to be counted", |it| {
+        it["status"]["used"]["cpu"] == "10m"
+    })
+    .await?;
+    let job = Workload::job("steps").cpu(10).work(1);
+    let job = job.pod_spec(json!({"nodeSelector": {"kubernetes.io/hostname": "node2"}}));
+    lab.start(&job.merge(json!({"spec": {"completions": 100}})))
+        .await?;
+    let hint = json!({"cause": "Rebalance", "action": "prepare"});
+    lab.interrupt("node1", hint).await?;
+    lab.moved("slow", 1, "node1").await?;
+    let job = lab.get("job", "steps").await?;
+    ensure!(
+        job["status"]["succeeded"].as_u64() >= Some(1),
+        "no pod of the Job ended during the move"
+    );
     Ok(())
 }
 

@@ -8,14 +8,13 @@ use super::view::View;
 use crate::{
     api::{Action, Phase, marks},
     scheduling::{Cluster, DrainingNodes, Move, may_run_on},
-    snapshot::{JobState, Node, Pod, PodState, Resources, Snapshot, Tag, Workload},
+    snapshot::{Node, Pod, PodState, Resources, Snapshot, Tag, Workload},
     time::Moment,
 };
 
 /// The node's own taint for a cordon.
 const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
-/// An owner that lacks a pod for longer than this is being refused. A Job's controller takes a second to react, and the
-/// times that count are rounded down.
+/// A StatefulSet that lacks a pod for longer than this is being refused. The times that count are rounded down.
 const TIME_TO_CREATE: Duration = Duration::from_secs(3);
 
 /// An unschedulable pod that would fit on the node which a hint has closed, or in the place of its `replacements`.
@@ -94,30 +93,35 @@ pub fn short_of_quota<'a>(
 }
 
 /// A StatefulSet and a Job report no failure to create a pod. They only go without.
+/// A Job's back-off looks like a refusal, which is the safe mistake.
 fn is_silently_refused(view: &View, owner: &Workload) -> bool {
-    let snapshot = view.snapshot;
-    let is_job = matches!(owner.job, Some(JobState::Running | JobState::OnLastTry));
-    let is_of_interest = owner.is_built_in("StatefulSet") || is_job;
-    if !is_of_interest || owner.is_unobserved || owner.meta.deleting.is_some() {
-        return false;
-    }
-    let mut quotas = snapshot.quotas.in_namespace(&owner.meta.key.namespace);
-    if !quotas.any(|it| it.may_refuse_pods) {
-        return false;
-    }
-    let pods = snapshot.pods_of(owner);
-    // A StatefulSet may be waiting for its other members. A Job's back-off looks like a refusal, which is the safe mistake.
-    let lacks_one = match is_job {
-        true => !pods.iter().any(|it| it.is_active()),
-        false => pods.len() < owner.replicas as usize && pods.iter().all(|it| it.is_ready()),
+    let namespace = &owner.meta.key.namespace;
+    let is_under_a_quota = || {
+        view.snapshot
+            .quotas
+            .in_namespace(namespace)
+            .any(|it| it.may_refuse_pods)
     };
-    lacks_one && {
-        let is_its = |pod: &&Pod| pod.controller.iter().any(|it| it.uid == owner.meta.uid);
-        let all = snapshot.pods.removed().filter(is_its).chain(pods);
-        let changes = all.flat_map(|it| [it.ready_since(), it.was_ready_until, it.meta.deleting]);
-        let last_change = changes.flatten().fold(owner.meta.created, Ord::max);
-        view.reached(last_change.plus(owner.min_ready).plus(TIME_TO_CREATE))
+    owner.meta.deleting.is_none()
+        && (owner.job_lacks_pods || owner.is_built_in("StatefulSet") && lacks_a_member(view, owner))
+        && is_under_a_quota()
+}
+
+/// Not while it may be waiting for its other members.
+fn lacks_a_member(view: &View, set: &Workload) -> bool {
+    let snapshot = view.snapshot;
+    let pods = snapshot.pods_of(set);
+    if set.is_unobserved
+        || pods.len() >= set.replicas as usize
+        || !pods.iter().all(|it| it.is_ready())
+    {
+        return false;
     }
+    let is_its = |pod: &&Pod| pod.controller.iter().any(|it| it.uid == set.meta.uid);
+    let all = snapshot.pods.removed().filter(is_its).chain(pods);
+    let changes = all.flat_map(|it| [it.ready_since(), it.was_ready_until, it.meta.deleting]);
+    let last_change = changes.flatten().fold(set.meta.created, Ord::max);
+    view.reached(last_change.plus(set.min_ready).plus(TIME_TO_CREATE))
 }
 
 /// The unschedulable pods that room would help. Those of negative priority wait for leftovers, as placeholders do.

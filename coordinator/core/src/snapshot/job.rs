@@ -9,8 +9,6 @@ pub enum JobState {
     Running,
     /// An eviction would fail it, or one of its indexes.
     OnLastTry,
-    /// Until its controller has seen it resumed.
-    Suspended,
     Complete,
     Failed,
 }
@@ -37,14 +35,40 @@ impl JobState {
             Self::Failed
         } else if holds(&["Complete", "SuccessCriteriaMet"]) {
             Self::Complete
-        } else if holds(&["Suspended"]) || job.spec.iter().any(|it| it.suspend == Some(true)) {
-            Self::Suspended
         } else if job.spec.iter().any(|it| fails_on_eviction(it, failed)) {
             Self::OnLastTry
         } else {
             Self::Running
         }
     }
+}
+
+/// Whether its controller has looked at it, and has left it with fewer pods than it wants. The controller creates pods
+/// before it writes the status, so the moment between one pod and the next never shows here. A back-off does.
+pub(super) fn lacks_pods(job: &Job) -> bool {
+    let (Some(spec), Some(status)) = (&job.spec, &job.status) else {
+        return false;
+    };
+    let mut conditions = status.conditions.iter().flatten();
+    let is_suspended = spec.suspend == Some(true)
+        || conditions.any(|it| it.type_ == "Suspended" && it.status == "True");
+    let has_ended = matches!(JobState::of(job), JobState::Complete | JobState::Failed);
+    if status.start_time.is_none() || is_suspended || has_ended {
+        return false;
+    }
+    let uncounted = status.uncounted_terminated_pods.iter();
+    let uncounted = uncounted
+        .flat_map(|it| it.succeeded.iter().flatten())
+        .count();
+    let succeeded = i64::from(status.succeeded.unwrap_or(0)) + uncounted as i64;
+    let parallelism = i64::from(spec.parallelism.unwrap_or(1));
+    let wanted = match spec.completions {
+        Some(completions) => parallelism.min(i64::from(completions) - succeeded),
+        // A work queue is empty once one pod has succeeded.
+        None if succeeded > 0 => 0,
+        None => parallelism,
+    };
+    i64::from(status.active.unwrap_or(0)) < wanted
 }
 
 /// <https://kubernetes.io/docs/concepts/workloads/controllers/job/#pod-failure-policy>
@@ -97,12 +121,43 @@ mod tests {
             ),
             (json!({"backoffLimitPerIndex": 0}), json!({}), OnLastTry),
             (json!({}), json!({"failedIndexes": "0"}), Failed),
-            (json!({"suspend": true}), json!({}), Suspended),
             (json!({}), failing, Failed),
         ] {
             let job = json!({"spec": spec, "status": status});
             assert_eq!(
                 JobState::of(&from_value(job.clone()).unwrap()),
+                expected,
+                "{job}"
+            );
+        }
+    }
+
+    #[test]
+    fn it_lacks_pods_if_fewer_are_active_than_the_work_that_is_left_can_use() {
+        let holds = |kind| json!({"conditions": [{"type": kind, "status": "True"}]});
+        let three_of_five = || json!({"parallelism": 3, "completions": 5});
+        #[rustfmt::skip]
+        let cases = [
+            (json!({}), json!({}), true),
+            (json!({}), json!({"startTime": null}), false),
+            (json!({}), json!({"active": 1}), false),
+            (json!({"parallelism": 0}), json!({}), false),
+            (json!({"suspend": true}), json!({}), false),
+            (json!({}), holds("Suspended"), false),
+            (json!({}), holds("FailureTarget"), false),
+            (three_of_five(), json!({"active": 2}), true),
+            (three_of_five(), json!({"active": 2, "succeeded": 3}), false),
+            (three_of_five(), json!({"active": 2, "succeeded": 2, "uncountedTerminatedPods": {"succeeded": ["a"]}}), false),
+            (json!({"parallelism": 3}), json!({"active": 2, "succeeded": 1}), false),
+        ];
+        for (spec, mut status, expected) in cases {
+            let fields = status.as_object_mut().unwrap();
+            fields
+                .entry("startTime")
+                .or_insert(json!("2027-01-01T10:00:00Z"));
+            let job = json!({"spec": spec, "status": status});
+            assert_eq!(
+                lacks_pods(&from_value(job.clone()).unwrap()),
                 expected,
                 "{job}"
             );

@@ -1,4 +1,4 @@
-//! Whether a ResourceQuota could be the reason that an owner has no pod.
+//! Whether a replacement's place in a ResourceQuota could be the reason that another owner lacks a pod.
 
 use k8s_openapi::api::core::v1::ResourceQuota;
 
@@ -15,19 +15,22 @@ impl From<ResourceQuota> for Quota {
     fn from(quota: ResourceQuota) -> Self {
         let used = quota.status.and_then(|it| it.used).unwrap_or_default();
         let hard = quota.spec.and_then(|it| it.hard).unwrap_or_default();
-        let may_refuse_pods = hard.iter().any(|(key, hard)| match key.as_str() {
-            // A place may have come free just now, for an owner that has yet to try again.
-            "pods" | "count/pods" => {
-                let used = used.get(key).and_then(quantity::amount);
-                used.zip(quantity::amount(hard))
-                    .is_none_or(|(used, hard)| used * 2.0 >= hard)
-            }
-            // What the missing pod would ask for is not known.
-            key => is_compute_resource(key),
-        });
+        let is_contested = |(key, hard): (&String, _)| {
+            // An old pod would count under any key that its replacement could fill.
+            let used = used
+                .get(key)
+                .and_then(quantity::amount)
+                .filter(|it| *it > 0.0);
+            used.is_some_and(|used| match key.as_str() {
+                // A place may have come free just now, for an owner that has yet to try again.
+                "pods" | "count/pods" => quantity::amount(hard) <= Some(used * 2.0),
+                // What the missing pod would ask for is not known.
+                key => is_compute_resource(key),
+            })
+        };
         Self {
             meta: Meta::from(&quota.metadata),
-            may_refuse_pods,
+            may_refuse_pods: hard.iter().any(is_contested),
         }
     }
 }
@@ -56,11 +59,12 @@ mod tests {
         for (key, hard, used, expected) in [
             ("pods", "5k", Some("12"), false),
             ("pods", "2", Some("1"), true),
-            ("count/pods", "0", Some("0"), true),
-            ("pods", "5k", None, true),
+            ("count/pods", "1", Some("1"), true),
+            ("pods", "0", Some("0"), false),
+            ("pods", "5k", None, false),
             ("cpu", "100", Some("1"), true),
-            ("limits.memory", "1Ti", Some("0"), true),
-            ("requests.nvidia.com/gpu", "8", Some("0"), true),
+            ("limits.memory", "1Ti", Some("1"), true),
+            ("requests.nvidia.com/gpu", "8", Some("1"), true),
             ("requests.storage", "1Gi", Some("1Gi"), false),
             ("count/jobs.batch", "1", Some("1"), false),
         ] {

@@ -14,7 +14,11 @@ use k8s_openapi::{
 use kube_core::{ApiResource, DynamicObject, ObjectMeta, Resource};
 use serde_json::Value;
 
-use super::{Meta, Owner, Row, Tag, job::JobState, labels::Labels};
+use super::{
+    Meta, Owner, Row, Tag,
+    job::{self, JobState},
+    labels::Labels,
+};
 use crate::{
     api::settings::Settings,
     api::{MANAGER, WorkloadRef, marks},
@@ -78,6 +82,8 @@ pub struct Workload {
     /// When a Deployment's last rollout was complete.
     pub rolled_out_at: Option<Timestamp>,
     pub job: Option<JobState>,
+    /// It is a Job whose controller has left it with fewer pods than it wants.
+    pub job_lacks_pods: bool,
 }
 
 /// Why a ReplicaSet cannot create pods, and since when.
@@ -183,6 +189,7 @@ impl Workload {
             create_failure: None,
             rolled_out_at: None,
             job: None,
+            job_lacks_pods: false,
             kind,
         }
     }
@@ -378,6 +385,7 @@ impl From<batch::Job> for Workload {
         let template = job.spec.as_ref().map(|spec| &spec.template);
         Self {
             job: Some(JobState::of(&job)),
+            job_lacks_pods: job::lacks_pods(&job),
             ..Self::new(OwnerKind::built_in::<batch::Job>(), &job.metadata, template)
         }
     }

@@ -1,7 +1,7 @@
 //! A hint moves what a notice would not suffice for, and costs nothing else. A notice leaves these pods 15 s.
 
 use super::*;
-use crate::{app::Kind, snapshot::JobState, time::HumanDuration};
+use crate::{app::Kind, time::HumanDuration};
 
 fn hint(node: &str) -> Value {
     json!({"nodeName": node, "cause": "Rebalance", "action": "prepare"})
@@ -137,17 +137,15 @@ fn nor_one_that_does_not_report_the_refusal() {
 
 #[test]
 fn a_job_without_a_pod_keeps_a_hint_from_moving_only_under_a_quota() {
-    for (quota, state, words) in [
-        (Some(3), JobState::Running, "waiting for a place"),
-        (Some(3), JobState::OnLastTry, "waiting for a place"),
-        (Some(3), JobState::Suspended, "moves now"),
-        (Some(3), JobState::Complete, "moves now"),
-        (None, JobState::Running, "moves now"),
+    for (quota, job_lacks_pods, words) in [
+        (Some(3), true, "waiting for a place"),
+        (Some(3), false, "moves now"),
+        (None, true, "moves now"),
     ] {
         let mut world = two_slow_apps([8; 4]).with(|it| it.quota = quota);
         let job = Workload {
             meta: world.meta("ns", "report"),
-            job: Some(state),
+            job_lacks_pods,
             ..k8s_openapi::api::batch::v1::Job::default().into()
         };
         world.put_workload(job);
@@ -155,7 +153,7 @@ fn a_job_without_a_pod_keeps_a_hint_from_moving_only_under_a_quota() {
         let decided = decisions(&world.after(hint("n1"), 8), "notice");
         assert!(
             decided[0].contains(words),
-            "{quota:?}, {state:?}: {decided:?}"
+            "{quota:?}, {job_lacks_pods}: {decided:?}"
         );
     }
 }
