@@ -181,11 +181,14 @@ impl Writer {
             }
             Request::Resize(limits) => self.resize(subject, limits).await?,
             Request::CreatePlaceholder(pod) => self.create_placeholder(subject, pod).await?,
-            Request::DeletePlaceholder => self.delete_pod(subject).await?,
+            Request::DeletePlaceholder { only_if_unchanged } => {
+                let version = only_if_unchanged.then(|| subject.version.to_string());
+                self.delete_pod(subject, version).await?;
+            }
             Request::Evict(recheck) => self.evict(subject, recheck.as_ref()).await?,
             Request::DeletePod(recheck) => {
                 self.confirm(recheck.as_ref()).await?;
-                self.delete_pod(subject).await?;
+                self.delete_pod(subject, None).await?;
             }
             Request::SaveStatus { before, status } => {
                 let next = Interruption {
@@ -262,7 +265,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Read afresh, since these requests are rare, and a watch would follow every pod that is created.
+    /// Read afresh, since these requests are rare, and the cache keeps no amounts.
     async fn respect_quotas(
         &self,
         beside: &Meta,
@@ -433,9 +436,9 @@ impl Writer {
         Ok(())
     }
 
-    async fn delete_pod(&self, pod: &Meta) -> Done {
+    async fn delete_pod(&self, pod: &Meta, version: Option<String>) -> Done {
         self.pods(pod)
-            .delete(&pod.key.name, &only(pod, None))
+            .delete(&pod.key.name, &only(pod, version))
             .await?;
         self.mark_terminating(pod);
         Ok(())

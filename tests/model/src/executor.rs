@@ -208,7 +208,7 @@ impl World {
                 .interruptions
                 .refresh(truth.interruptions.get(key).unwrap().clone()),
             Request::CreatePlaceholder(_) => cache.pods.add(truth.pods.get(key).unwrap().clone()),
-            Request::DeleteInterruption | Request::DeletePlaceholder => {}
+            Request::DeleteInterruption | Request::DeletePlaceholder { .. } => {}
             _ => cache.pods.refresh(truth.pods.get(key).unwrap().clone()),
         }
     }
@@ -248,7 +248,7 @@ impl World {
                     .images()
                     .fold("pull".into(), |all, it| format!("{all} {it}")),
             },
-            Request::DeletePlaceholder if !name.ends_with("-images") => {
+            Request::DeletePlaceholder { .. } if !name.ends_with("-images") => {
                 let seen = self.cache.pods.get(&change.subject.key);
                 format!(
                     "release {}",

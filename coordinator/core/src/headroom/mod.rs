@@ -21,7 +21,8 @@ pub(crate) use self::{
     demand::{Demand, Reservation},
     holding::{Mismatch, PlaceholderSet, PlaceholderSets},
     pods::{
-        asked_images, image_puller, make_partial, partial_on, placeholder, pulled_images, size_of,
+        asked_images, image_puller, make_partial, partial_on, placeholder, pulled_images,
+        reservation_id, size_of,
     },
 };
 pub use self::{

@@ -140,7 +140,10 @@ pub enum Request {
     Resize(BTreeMap<String, i64>),
     /// This and the deletion also serve the pods that pull images.
     CreatePlaceholder(Box<Pod>),
-    DeletePlaceholder,
+    DeletePlaceholder {
+        /// One that has no node may get one meanwhile, and the next plan would then delete its twin as the spare one.
+        only_if_unchanged: bool,
+    },
     Evict(Option<Recheck>),
     DeletePod(Option<Recheck>),
     SaveStatus {
@@ -224,7 +227,7 @@ impl Request {
             Request::Boost(_) => Step::Boost,
             Request::Resize(_) => Step::Resize,
             Request::CreatePlaceholder(_) => Step::CreatePlaceholder,
-            Request::DeletePlaceholder => Step::DeletePlaceholder,
+            Request::DeletePlaceholder { .. } => Step::DeletePlaceholder,
             Request::Evict(_) => Step::Evict,
             Request::DeletePod(_) => Step::DeletePod,
             Request::SaveStatus { .. } => Step::SaveStatus,

@@ -123,7 +123,10 @@ impl World {
                 require_version(Some(&self.pod(name).meta), pod)?;
                 self.resize(name, &limits)?;
             }
-            Request::DeletePlaceholder => {
+            Request::DeletePlaceholder { only_if_unchanged } => {
+                if only_if_unchanged {
+                    require_version(Some(&self.pod(name).meta), pod)?;
+                }
                 assert!(
                     self.app_of(self.pod(name)).is_none(),
                     "{name} is no placeholder"

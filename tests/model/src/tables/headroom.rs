@@ -343,3 +343,49 @@ fn a_notice_costs_as_many_writes_in_a_large_pool_as_in_a_small_one() {
     };
     assert_eq!(writes(0), writes(50));
 }
+
+#[test]
+fn two_placeholders_for_one_place_are_not_both_deleted() {
+    let mut world = holding(&["n1"], [2, 0, 2, 2], json!({}));
+    let first = world.placeholders()[0].name().to_owned();
+    let state = PodState::Unschedulable(Default::default());
+    world.edit_pod(&first, |pod| (pod.node, pod.state) = (None, state));
+    let twin = Pod {
+        meta: world.meta("ns", &format!("{first}0")),
+        ..world.pod(&first).clone()
+    };
+    let second = twin.name().to_owned();
+    world.truth.pods.put(twin);
+    let deletions = |world: &mut World| {
+        world.catch_up();
+        let mut changes = world.startable();
+        changes.retain(|it| matches!(it.request, Request::DeletePlaceholder { .. }));
+        changes.retain(|it| [&*first, &*second].contains(&&*it.subject.key.name));
+        assert_eq!(changes.len(), 1);
+        changes.remove(0)
+    };
+    let early = deletions(&mut world);
+    // The scheduler places that one while its deletion is on its way.
+    world.edit_pod(&early.subject.key.name, |pod| pod.node = Some("n3".into()));
+    let late = deletions(&mut world);
+    assert_ne!(early.subject.key, late.subject.key);
+    world.submit(&early);
+    world.submit(&late);
+    assert_eq!(world.held(), "1 on n3");
+}
+
+#[test]
+fn a_placeholder_that_the_kubelet_rejects_is_not_made_again_at_once() {
+    let mut world = holding(&["n1"], [2, 0, 0, 2], json!({}));
+    let mut made = std::collections::BTreeSet::new();
+    for second in 1..=70 {
+        for pod in Vec::from_iter(world.placeholders().into_iter().cloned()) {
+            made.insert(pod.meta.uid.clone());
+            world.edit_pod(pod.name(), |pod| pod.state = PodState::Finished);
+        }
+        world.run_until(second);
+    }
+    assert_eq!(made.len(), 3);
+    world.run_until(100);
+    assert_eq!(world.gaps(), []);
+}

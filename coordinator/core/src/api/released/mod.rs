@@ -133,7 +133,9 @@ fn a_boost_and_a_placeholder_are_cleaned_up() {
             requests,
             [
                 Request::Resize([("app".into(), 100)].into()),
-                Request::DeletePlaceholder,
+                Request::DeletePlaceholder {
+                    only_if_unchanged: true
+                },
                 Request::Annotate {
                     step: planner::Step::Lend,
                     annotations: given_back

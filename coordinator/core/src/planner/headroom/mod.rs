@@ -34,6 +34,8 @@ const GROW_AFTER: Duration = Duration::from_secs(15);
 const SHRINK_AFTER: Duration = Duration::from_secs(120);
 /// How long after a notice its room is left free for the replacements.
 const HAND_OVER_FOR: Duration = Duration::from_secs(10);
+/// A kubelet that has rejected a placeholder may well reject the next. That one is made this long after the first was.
+const REPLACE_REJECTED_AFTER: Duration = Duration::from_secs(30);
 /// While more workloads or pods are moving, the last sizing stands. A new one reads every pod, and would hold them all up.
 const MOST_SURGES: usize = 200;
 const MOST_DEPARTURES: usize = 2000;
@@ -83,7 +85,7 @@ pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Pl
         }
     }
     for (pod, mismatch) in &sets.unmatched {
-        if changes.has_lasted(pod, *mismatch) {
+        if !was_just_rejected(view, pod) && changes.has_lasted(pod, *mismatch) {
             changes.delete(pod, Urgency::Cleanup);
         }
     }
@@ -97,6 +99,11 @@ pub fn plan(view: &View, departures: &Departures, surges: &Surges, plan: &mut Pl
         reservations: reservations.clone(),
         good_until,
     };
+}
+
+fn was_just_rejected(view: &View, placeholder: &Pod) -> bool {
+    placeholder.state == PodState::Finished
+        && !view.reached(placeholder.meta.created.plus(REPLACE_REJECTED_AFTER))
 }
 
 /// In any namespace, since a cleanup may not have the configuration.
@@ -221,7 +228,12 @@ impl<'v, 'a> PlaceholderChanges<'v, 'a> {
                 is_stuck |= matches!(pod.state, PodState::Unschedulable(_));
             }
         }
-        let is_capped = !(0..missing).all(|_| self.create(holding, None));
+        let copies = self
+            .staying
+            .iter()
+            .filter(|it| headroom::reservation_id(it) == Some(&holding.reservation.id));
+        let rejected = copies.filter(|it| was_just_rejected(self.view, it)).count();
+        let is_capped = !(rejected..missing).all(|_| self.create(holding, None));
         // Some room is better than none, so it stays until its successor is placed, unless it is in the way of that.
         for pod in outgrown {
             if unplaced == 0 || is_capped || holding.could_replace(self.view.snapshot, pod) {

@@ -18,5 +18,6 @@ pub fn creation(pod: core::Pod) -> Change {
 }
 
 pub fn deletion(pod: &Pod) -> Change {
-    Change::new(&pod.meta, Request::DeletePlaceholder)
+    let only_if_unchanged = pod.node.is_none();
+    Change::new(&pod.meta, Request::DeletePlaceholder { only_if_unchanged })
 }
