@@ -5,6 +5,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{
     giving_way,
     interruptions::{OpenInterruption, State},
@@ -185,7 +187,7 @@ fn candidates<'a>(view: &View<'a>, open: &OpenInterruption<'a>) -> Vec<Candidate
     let mut found = BTreeMap::new();
     for pod in open.node.iter().flat_map(|node| snapshot.pods_on(node)) {
         // A pod that came later had no better place, and nor would its replacement.
-        if !pod.is_active() || !open.covers(pod) || pod.meta.created > since {
+        if !pod.is_active() || !open.covers(pod) || came_after(pod, since) {
             continue;
         }
         let settings = policy.settings_of(snapshot, pod);
@@ -206,6 +208,11 @@ fn candidates<'a>(view: &View<'a>, open: &OpenInterruption<'a>) -> Vec<Candidate
         }
     }
     found.into_values().collect()
+}
+
+/// A pod's times are rounded down. One that was placed in the hint's own second came first only if it was Ready then too.
+fn came_after(pod: &Pod, hint: Timestamp) -> bool {
+    pod.scheduled_at() >= Some(hint.whole_seconds()) && pod.ready_since().is_none_or(|it| it > hint)
 }
 
 /// Whether it moves, and what completes "…, as".

@@ -49,6 +49,21 @@ fn only_what_a_notice_would_not_suffice_for_moves() {
 }
 
 #[test]
+fn a_pod_that_was_waiting_for_a_node_when_the_hint_came_is_not_moved_on() {
+    let mut world = World::new(&["n1"], &[SURGE, ("start-up", "50s")]);
+    world.size_nodes([1, 0, 0, 0]);
+    world.size_app(0, 1);
+    world.apply_replicas_of(0, 2);
+    world.run_until(2);
+    let mut world = world.after(hint("n2"), 5);
+    world.size_nodes([1, 1, 0, 0]);
+    world.run_until(100);
+    assert_eq!(world.ready_pods(), 2);
+    assert_eq!(world.story("close evict"), "");
+    assert_eq!(decisions(&world, "notice"), [""; 0]);
+}
+
+#[test]
 fn hints_with_nothing_to_move_close_nothing() {
     let mut world = World::new(&["n1"], &[SURGE]);
     for node in ["n2", "n3", "n4"] {
