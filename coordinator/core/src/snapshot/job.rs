@@ -15,15 +15,6 @@ pub enum JobState {
 
 impl JobState {
     pub(super) fn of(job: &Job) -> Self {
-        let conditions = job
-            .status
-            .iter()
-            .flat_map(|it| it.conditions.iter().flatten());
-        let holds = |kinds: &[&str]| {
-            conditions
-                .clone()
-                .any(|it| it.status == "True" && kinds.contains(&&*it.type_))
-        };
         let failed = job.status.as_ref().and_then(|it| it.failed).unwrap_or(0);
         // An index that has failed is never run again.
         let has_lost_index = job
@@ -31,9 +22,9 @@ impl JobState {
             .iter()
             .flat_map(|it| &it.failed_indexes)
             .any(|it| !it.is_empty());
-        if holds(&["Failed", "FailureTarget"]) || has_lost_index {
+        if holds(job, &["Failed", "FailureTarget"]) || has_lost_index {
             Self::Failed
-        } else if holds(&["Complete", "SuccessCriteriaMet"]) {
+        } else if holds(job, &["Complete", "SuccessCriteriaMet"]) {
             Self::Complete
         } else if job.spec.iter().any(|it| fails_on_eviction(it, failed)) {
             Self::OnLastTry
@@ -43,17 +34,28 @@ impl JobState {
     }
 }
 
+fn holds(job: &Job, any_of: &[&str]) -> bool {
+    let mut conditions = job
+        .status
+        .iter()
+        .flat_map(|it| it.conditions.iter().flatten());
+    conditions.any(|it| it.status == "True" && any_of.contains(&&*it.type_))
+}
+
 /// Whether its controller has looked at it, and has left it with fewer pods than it wants. The controller creates pods
-/// before it writes the status, so the moment between one pod and the next never shows here. A back-off does.
+/// before it writes the status, so the usual moment between one pod and the next does not show here. A back-off does.
 pub(super) fn lacks_pods(job: &Job) -> bool {
     let (Some(spec), Some(status)) = (&job.spec, &job.status) else {
         return false;
     };
-    let mut conditions = status.conditions.iter().flatten();
-    let is_suspended = spec.suspend == Some(true)
-        || conditions.any(|it| it.type_ == "Suspended" && it.status == "True");
-    let has_ended = matches!(JobState::of(job), JobState::Complete | JobState::Failed);
-    if status.start_time.is_none() || is_suspended || has_ended {
+    let stops = [
+        "Suspended",
+        "FailureTarget",
+        "Failed",
+        "SuccessCriteriaMet",
+        "Complete",
+    ];
+    if status.start_time.is_none() || spec.suspend == Some(true) || holds(job, &stops) {
         return false;
     }
     let uncounted = status.uncounted_terminated_pods.iter();
@@ -68,7 +70,9 @@ pub(super) fn lacks_pods(job: &Job) -> bool {
         None if succeeded > 0 => 0,
         None => parallelism,
     };
-    i64::from(status.active.unwrap_or(0)) < wanted
+    let waits_for_them = spec.pod_replacement_policy.as_deref() == Some("Failed");
+    let terminating = status.terminating.filter(|_| waits_for_them);
+    i64::from(status.active.unwrap_or(0)) + i64::from(terminating.unwrap_or(0)) < wanted
 }
 
 /// <https://kubernetes.io/docs/concepts/workloads/controllers/job/#pod-failure-policy>
@@ -145,6 +149,9 @@ mod tests {
             (json!({"suspend": true}), json!({}), false),
             (json!({}), holds("Suspended"), false),
             (json!({}), holds("FailureTarget"), false),
+            (json!({"podReplacementPolicy": "Failed"}), json!({"terminating": 1}), false),
+            (json!({}), json!({"terminating": 1}), true),
+            (three_of_five(), json!({"active": 2, "failedIndexes": "0"}), true),
             (three_of_five(), json!({"active": 2}), true),
             (three_of_five(), json!({"active": 2, "succeeded": 3}), false),
             (three_of_five(), json!({"active": 2, "succeeded": 2, "uncountedTerminatedPods": {"succeeded": ["a"]}}), false),
