@@ -228,19 +228,24 @@ impl<'v, 'a> PlaceholderChanges<'v, 'a> {
                 is_stuck |= matches!(pod.state, PodState::Unschedulable(_));
             }
         }
-        let copies = self
-            .staying
-            .iter()
-            .filter(|it| headroom::reservation_id(it) == Some(&holding.reservation.id));
-        let rejected = copies.filter(|it| was_just_rejected(self.view, it)).count();
-        let is_capped = !(rejected..missing).all(|_| self.create(holding, None));
+        if missing > 0 && self.has_rejected_copy(holding) {
+            return false;
+        }
+        let is_capped = !(0..missing).all(|_| self.create(holding, None));
         // Some room is better than none, so it stays until its successor is placed, unless it is in the way of that.
         for pod in outgrown {
             if unplaced == 0 || is_capped || holding.could_replace(self.view.snapshot, pod) {
                 self.delete(pod, Urgency::Cleanup);
             }
         }
-        is_stuck && !is_capped
+        is_stuck && !is_capped && !self.has_rejected_copy(holding)
+    }
+
+    fn has_rejected_copy(&self, holding: &PlaceholderSet) -> bool {
+        self.staying.iter().any(|it| {
+            headroom::reservation_id(it) == Some(&holding.reservation.id)
+                && was_just_rejected(self.view, it)
+        })
     }
 
     /// The whole copy stays Pending beside this, so that an autoscaler still adds a node.
