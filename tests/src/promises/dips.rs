@@ -27,6 +27,8 @@ struct Workload<'a> {
     serving: BTreeMap<&'a str, &'a Value>,
     /// How many served when a notice reached one of them.
     had: Option<usize>,
+    /// When the last notice ended, and how many it had had. An eviction that was sent by then cannot be called back.
+    had_until: Option<(Timestamp, usize)>,
     /// The pods that have turned unready by themselves, by UID: when, and how many served before.
     lapsed: HashMap<&'a str, (Timestamp, usize)>,
     /// When pods went with an excuse, and yet left enough behind.
@@ -101,6 +103,9 @@ impl<'a> Replay<'a> {
                 .serving
                 .values()
                 .any(|pod| self.notices.values().any(|node| *node == pod.node()));
+            if !noticed && let Some(had) = workload.had {
+                workload.had_until = Some((change.at, had));
+            }
             workload.had = noticed.then(|| workload.had.unwrap_or(workload.serving.len()));
         }
     }
@@ -206,10 +211,16 @@ impl<'a> Replay<'a> {
         if workload.serving.remove(loss.pod.uid()).is_none() {
             return;
         }
-        let (left, floor) = (
-            before - 1,
-            workload.had.unwrap_or(before).min(workload.wanted),
-        );
+        let was_evicted_by = |time| {
+            self.record.calls.iter().any(|call| {
+                (call.resource == "pods/eviction" && call.took_effect() && call.received < time)
+                    && (&*call.namespace, &*call.name) == (loss.pod.namespace(), loss.pod.name())
+                    && call.request["deleteOptions"]["preconditions"]["uid"] == loss.pod.uid()
+            })
+        };
+        let when_evicted = workload.had_until.filter(|it| was_evicted_by(it.0));
+        let had = workload.had.or(when_evicted.map(|it| it.1));
+        let (left, floor) = (before - 1, had.unwrap_or(before).min(workload.wanted));
         let Some(how) = how else {
             workload.had = workload.had.map(|had| had.min(left));
             return;

@@ -35,6 +35,26 @@ fn scaling_back_onto_the_replacement_is_a_dip() {
 }
 
 #[test]
+fn an_eviction_that_outlasts_its_notice_is_judged_by_the_pods_that_there_were_at_the_notice() {
+    let by_uid = json!({"deleteOptions": {"preconditions": {"uid": "old"}}});
+    for (sent_at, is_replaced, expected) in [
+        (1, true, &[][..]),
+        (1, false, &["No dip"]),
+        (3, true, &["No dip"]),
+    ] {
+        let mut story = Story::begin();
+        if is_replaced {
+            story.start("new", "node2");
+        }
+        story
+            .at(sent_at)
+            .call(PREDRAIN, "create", "pods/eviction", by_uid.clone());
+        story.at(2).end_notice().scale(OWNER, 2);
+        story.at(4).remove("old").breaks(expected);
+    }
+}
+
+#[test]
 fn what_the_scenario_does_itself_is_no_dip() {
     Story::begin().scale(OWNER, 0).remove("old").breaks(&[]);
     Story::begin()
