@@ -20,6 +20,8 @@ pub struct Run<'a> {
     world: &'a World,
     api: Api,
     has_predrain: bool,
+    /// A seed that is played again has the same names, and the lab remembers the last time.
+    began: Timestamp,
     first_pods: Vec<Value>,
 }
 
@@ -48,6 +50,7 @@ impl<'a> Run<'a> {
             world,
             api,
             has_predrain,
+            began: Timestamp::now(),
             first_pods: Vec::new(),
         };
         lab.patch(
@@ -251,7 +254,8 @@ impl<'a> Run<'a> {
                     || (was_killed && !app.has(Trait::NoGrace))
                     || when(&proxies, Happening::Sigterm).is_some_and(|at| at < exited)
             };
-            let started = BTreeSet::from_iter(reports.iter().map(|it| &it.pod));
+            let recent = reports.iter().filter(|it| it.at >= self.began);
+            let started = BTreeSet::from_iter(recent.map(|it| &it.pod));
             let interruptions = self.lab.list("interruptions", "").await?;
             let outcomes = interruptions
                 .iter()
