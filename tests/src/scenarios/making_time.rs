@@ -363,17 +363,24 @@ async fn room_is_held_where_it_can_be_used_and_a_hint_gives_it_up(lab: &Lab) -> 
     lab.ready("large", 1).await.map(drop)
 }
 
+async fn add_quota(lab: &Lab, name: &str, hard: Value) -> Result<()> {
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": name}, "spec": {"hard": hard}});
+    lab.create(quota).await?;
+    let is_in_use = |it: &Value| {
+        let used = it["status"]["used"].as_object();
+        used.is_some_and(|used| used.values().any(|amount| amount != "0"))
+    };
+    lab.object("resourcequota", name, "to count the app", is_in_use)
+        .await
+        .map(drop)
+}
+
 /// A refused Job has no condition that says so, and tries again only after a back-off.
 async fn a_hint_leaves_the_place_in_a_quota_to_a_job(lab: &Lab) -> Result<()> {
     let slow = Workload::deployment("slow").on(&["node1"]).surge();
     lab.deploy([slow.set("start-up", "300s").grace_period(1)])
         .await?;
-    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "full"}, "spec": {"hard": {"pods": 1}}});
-    lab.create(quota).await?;
-    lab.object("resourcequota", "full", "to be counted", |it| {
-        it["status"]["used"]["pods"] == "1"
-    })
-    .await?;
+    add_quota(lab, "full", json!({"pods": 1})).await?;
     lab.start(&Workload::job("report").on(&["node2"])).await?;
     lab.object("job", "report", "to have been tried", |it| {
         it["status"]["startTime"].is_string()
@@ -401,12 +408,7 @@ async fn a_job_of_short_pods_does_not_call_a_hint_off(lab: &Lab) -> Result<()> {
     let slow = Workload::deployment("slow").on(&["node1"]).surge().cpu(10);
     lab.deploy([slow.set("start-up", "300s").start_up(12).grace_period(1)])
         .await?;
-    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "roomy"}, "spec": {"hard": {"cpu": 100}}});
-    lab.create(quota).await?;
-    lab.object("resourcequota", "roomy", "to be counted", |it| {
-        it["status"]["used"]["cpu"] == "10m"
-    })
-    .await?;
+    add_quota(lab, "roomy", json!({"cpu": 100})).await?;
     let job = Workload::job("steps").cpu(10).work(1);
     let job = job.pod_spec(json!({"nodeSelector": {"kubernetes.io/hostname": "node2"}}));
     lab.start(&job.merge(json!({"spec": {"completions": 100}})))
