@@ -35,7 +35,6 @@ pub fn table(played: &[Played<Harms>]) -> String {
             apps.filter(|(app, _)| app.opted_in == opted_in)
                 .map(|(_, it)| *it),
         );
-        let seconds = |it: &Harm| it.failed_requests as f64 / f64::from(REQUESTS_PER_SECOND);
         let sums = |of: &dyn Fn(&Harm) -> f64| {
             let (plain, ours) = harms
                 .iter()
@@ -45,11 +44,11 @@ pub fn table(played: &[Played<Harms>]) -> String {
         let leads = || {
             harms
                 .iter()
-                .map(|(plain, ours)| seconds(plain) - seconds(ours))
+                .map(|(plain, ours)| seconds_down(plain) - seconds_down(ours))
         };
         let (behind, ahead) = (-leads().fold(0.0, f64::min), leads().fold(0.0, f64::max));
         let cells = [
-            sums(&seconds),
+            sums(&seconds_down),
             sums(&|it| it.cut_short as f64),
             sums(&|it| it.pods_started as f64),
         ]
@@ -60,18 +59,29 @@ pub fn table(played: &[Played<Harms>]) -> String {
             harms.len()
         );
     }
-    let all = played.iter().flat_map(|it| it.counts.iter().flatten());
-    let (recorded, spared) =
-        all.filter(|it| it.1.seconds_avoided > 0)
-            .fold((0, 0), |sum, (plain, ours)| {
-                (
-                    sum.0 + ours.seconds_avoided,
-                    sum.1 + plain.failed_requests.saturating_sub(ours.failed_requests),
-                )
-            });
-    let spared = spared / REQUESTS_PER_SECOND as usize;
-    table
-        + &format!(
-            "\n{recorded} s were recorded as avoided, and those apps were spared {spared} s.\n"
-        )
+    table + "\n" + &downtime_avoided(played)
+}
+
+fn downtime_avoided(played: &[Played<Harms>]) -> String {
+    let (mut apps, mut recorded, mut spared, mut unchecked) = (0, 0, 0.0, 0);
+    for Played { seed, counts } in played {
+        let world = World::from_seed(*seed);
+        for (app, (plain, ours)) in world.apps.iter().zip(counts.iter().flatten()) {
+            if !world.shows_downtime_avoided(app) {
+                unchecked += ours.seconds_avoided;
+            } else if ours.seconds_avoided > 0 {
+                apps += 1;
+                recorded += ours.seconds_avoided;
+                spared += seconds_down(plain) - seconds_down(ours);
+            }
+        }
+    }
+    format!(
+        "{recorded} s were recorded as avoided for {apps} apps, which were spared {spared:.0} s. \
+         Another {unchecked} s were recorded where the plain drain does not show what was avoided.\n"
+    )
+}
+
+fn seconds_down(harm: &Harm) -> f64 {
+    harm.failed_requests as f64 / f64::from(REQUESTS_PER_SECOND)
 }

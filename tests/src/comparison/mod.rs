@@ -350,15 +350,10 @@ fn judge(world: &World, harms: &Harms, index: usize, moves: usize) -> Result<()>
         ours.failed_requests <= allowed + requests_in(NOISE),
         "more requests failed"
     );
-    // A plain drain that a budget blocks is not played to its deadline, and a withdrawn one is cut short.
-    let is_comparable = !world.has(Surrounding::FullQuota)
-        && !app.has(Trait::MinAvailable)
-        && world.event != Event::Withdrawn;
     let spared = plain.failed_requests.saturating_sub(ours.failed_requests);
     ensure!(
         requests_in(secs(ours.seconds_avoided)) <= spared + requests_in(NOISE)
-            || !is_comparable
-            || !app.serves(),
+            || !world.shows_downtime_avoided(app),
         "more downtime is recorded as avoided than was"
     );
     ensure!(

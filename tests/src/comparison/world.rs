@@ -174,6 +174,15 @@ fn pick<T: Copy>(dice: &mut Rng, among: &[T]) -> T {
 }
 
 impl World {
+    /// A plain drain that a budget blocks is not played to its deadline, a withdrawn one is cut short, and in a full
+    /// quota a race decides.
+    pub fn shows_downtime_avoided(&self, app: &App) -> bool {
+        app.serves()
+            && !app.has(Trait::MinAvailable)
+            && !self.has(Surrounding::FullQuota)
+            && self.event != Event::Withdrawn
+    }
+
     pub fn from_seed(seed: u64) -> Self {
         use {Event::*, Kind::*};
         let dice = &mut Rng::with_seed(seed);
