@@ -188,7 +188,12 @@ impl Benchmark {
                     let figures = Round::Scale(size).measure(host).await?;
                     // A failure of the plain drains must not lose these.
                     println!("{}", serde_json::to_string::<scale::Figures>(&figures)?);
-                    results.push((size, figures, Round::PlainDrains(size).measure(host).await?));
+                    let plain = if size.bears_plain_drains() {
+                        Some(Round::PlainDrains(size).measure(host).await?)
+                    } else {
+                        None
+                    };
+                    results.push((size, figures, plain));
                 }
                 publish(host, "scale.md", scale::table(&results))
             }

@@ -23,7 +23,7 @@ const SINGLE_NOTICES: usize = 3;
 #[derive(Clone, clap::Parser)]
 pub struct Options {
     /// The sizes of cluster, in nodes of 30 pods each
-    #[arg(long, value_delimiter = ',', default_value = "100,1000", value_parser = clap::value_parser!(u16).range(10..=5000))]
+    #[arg(long, value_delimiter = ',', default_value = "200,1000", value_parser = clap::value_parser!(u16).range(10..=5000))]
     nodes: Vec<u16>,
     /// The percentage of the nodes that get a notice at once
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..=50))]
@@ -40,6 +40,13 @@ impl Default for Options {
 pub struct Size {
     pub nodes: usize,
     noticed: usize,
+}
+
+impl Size {
+    /// Plain drains send all their evictions at once. With 100 of them the API server takes all of the machine's memory.
+    pub fn bears_plain_drains(self) -> bool {
+        self.noticed <= 20
+    }
 }
 
 impl Options {
@@ -189,7 +196,7 @@ async fn await_drained(lab: &Lab, nodes: usize) -> Result<()> {
     .await
 }
 
-pub fn table(results: &[(Size, Figures, plain::Drains)]) -> String {
+pub fn table(results: &[(Size, Figures, Option<plain::Drains>)]) -> String {
     let row = |title: &str, cell: &dyn Fn(&Size, &Figures) -> String| {
         let cells: Vec<_> = results
             .iter()
@@ -197,6 +204,10 @@ pub fn table(results: &[(Size, Figures, plain::Drains)]) -> String {
             .collect();
         format!("| {title} | {} |\n", cells.join(" | "))
     };
+    let plain = Vec::from_iter(results.iter().map(|(_, _, drains)| match drains {
+        Some(drains) => drains.to_string(),
+        None => "not run".into(),
+    }));
     let seconds =
         |title, of: &dyn Fn(&Burst) -> f64| row(title, &|_, it| format!("{:.1} s", of(&it.burst)));
     let cpu = |spent: &BTreeMap<String, f64>| {
@@ -266,7 +277,7 @@ pub fn table(results: &[(Size, Figures, plain::Drains)]) -> String {
         }),
         seconds("All nodes drained", &|it| it.drained),
         row("Deadlines missed", &|_, it| it.burst.missed.to_string()),
-        format!("| The same with `kubectl drain` | {} |\n", Vec::from_iter(results.iter().map(|it| it.2.to_string())).join(" | ")),
+        format!("| The same with `kubectl drain` | {} |\n", plain.join(" | ")),
         row("Opted-in workloads: warned of a dip, short of pods", &|_, it| format!("{}, {}", it.burst.warnings, it.burst.short)),
         row("Times that the leader lost its Lease", &|_, it| it.burst.leases_lost.to_string()),
         "\nCPU: the API server and etcd / the controller manager and scheduler / the simulated kubelets / predrain's leader\n".into(),
