@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::process::{ExitCode, Output, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use crate::cluster::Cluster;
 use crate::harness::Scenario;
-use crate::host::shell::Finished;
+use crate::host::shell::{Finished, Run};
 use crate::host::{Host, os};
 use crate::schedule::Schedule;
 use crate::worker::{SET_UP, UNSOUND_CLUSTER};
@@ -83,7 +83,17 @@ fn with_job(mut command: Command, cluster: &Cluster) -> Command {
     command
 }
 
+/// Hundreds of Go programs wake every few microseconds, and push each other off the cores. Coarser timers and the
+/// batch policy spare a fifth of the CPU. The clusters inherit both from this thread.
+async fn prefer_throughput(host: &Host) -> Result<()> {
+    os::set_timer_slack(Duration::from_millis(2)).context("setting the timer slack")?;
+    let mut chrt = host.command("chrt");
+    chrt.args(["--batch", "--pid", "0", &std::process::id().to_string()]);
+    chrt.run().await.map(drop)
+}
+
 pub async fn test(host: &Host, scenarios: Vec<Scenario>, jobs: usize) -> Result<ExitCode> {
+    prefer_throughput(host).await?;
     let kept = Some(Cluster::kept(host)).filter(Cluster::exists);
     let pool = kept
         .into_iter()

@@ -8,6 +8,7 @@ mod system {
     use std::os::unix::process::CommandExt;
     use std::{fs, io, path::Path, process::Command, time::Duration};
 
+    use nix::sys::prctl::set_timerslack;
     use nix::sys::signal::{Signal, kill as send};
     use nix::time::clock_getcpuclockid;
     use nix::unistd::{Pid, geteuid};
@@ -24,6 +25,11 @@ mod system {
     pub fn kill(pid: i32) {
         // It may have ended by itself since.
         let _ = send(Pid::from_raw(pid), Signal::SIGKILL);
+    }
+
+    /// Lets the timers of this thread, and of all that it starts, fire that much late.
+    pub fn set_timer_slack(slack: Duration) -> io::Result<()> {
+        Ok(set_timerslack(slack.subsec_nanos().into())?)
     }
 
     pub fn cpu_time(pid: i32) -> io::Result<Duration> {
@@ -62,6 +68,10 @@ mod system {
     }
 
     pub fn kill(_: i32) {}
+
+    pub fn set_timer_slack(_: Duration) -> io::Result<()> {
+        Ok(())
+    }
 
     pub fn cpu_time(_: i32) -> io::Result<Duration> {
         Err(io::ErrorKind::Unsupported.into())

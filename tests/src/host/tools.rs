@@ -18,7 +18,8 @@ const RELEASE_TOOLS: [(&str, &str); 3] =
     [("crane", "0.21.6"), ("cosign", "3.0.4"), ("syft", "1.44.0")];
 
 /// Programs that need the system's libraries and plug-ins, with their Debian packages.
-const INSTALLED: [(&str, &str); 6] = [
+const INSTALLED: [(&str, &str); 7] = [
+    ("chrt", "util-linux"),
     ("ip", "iproute2"),
     ("iptables", "iptables"),
     ("mount", "mount"),
