@@ -83,8 +83,8 @@ fn with_job(mut command: Command, cluster: &Cluster) -> Command {
     command
 }
 
-/// Hundreds of Go programs wake every few microseconds, and push each other off the cores. Coarser timers and the
-/// batch policy spare a fifth of the CPU. The clusters inherit both from this thread.
+/// Dozens of Go programs wake every few microseconds, and push each other off the cores. Coarser timers and the
+/// batch policy save an eighth of the time. The clusters inherit both from this thread.
 async fn prefer_throughput(host: &Host) -> Result<()> {
     os::set_timer_slack(Duration::from_millis(2)).context("setting the timer slack")?;
     let mut chrt = host.command("chrt");
